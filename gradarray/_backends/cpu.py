@@ -1,0 +1,82 @@
+"""NumPy arrays and torch CPU tensors, handed to the compiled kernels without a copy."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .._errors import InvalidArgumentError, RowIndexError
+from .._ext import load_kernels, views
+from .._libraries import Array, dtype_name, library_of, work_dtype
+from .interface import DenseBatch, GroupedRows, RowAdagradWork, Rule, Scaling, Targets
+from .row_indices import check_row_indices
+
+if TYPE_CHECKING:
+    from .._ext.kernels import elementwise, grouping, norms, row_adagrad
+else:
+    elementwise, grouping, norms, row_adagrad = map(
+        load_kernels, ("elementwise", "grouping", "norms", "row_adagrad")
+    )
+
+
+class _Batch:
+    def __init__(self, bound: elementwise.DenseBatch) -> None:
+        self._bound = bound
+
+    def norm(self) -> float:
+        return norms.norm(self._bound.grads, 2)
+
+    def update(self, rule: Rule, lr: float, scaling: Scaling) -> None:
+        self._bound.update(rule, lr, scaling.factor)
+
+
+class CpuBackend:
+    """Its norms are floats, so the `Scaling` that it gets never holds an array."""
+
+    name = "cpu"
+
+    def norm(self, arrays: Sequence[Array], order: float) -> float:
+        return norms.norm(views.Views(arrays), order)
+
+    def group_rows(self, indices: Array, values: Array, height: int, label: str) -> GroupedRows:
+        groups = grouping.group(indices, height)
+        if groups is None:
+            check_row_indices(indices, height, label)
+            raise RowIndexError(f"the indices of {label} changed while they were being read")
+        return GroupedRows(self, values, *groups)
+
+    def merge_rows(self, rows: GroupedRows) -> tuple[Array, Array]:
+        assert rows.indices is not None
+        library = library_of(rows.values)
+        device, dtype = library.device(rows.values), work_dtype(dtype_name(rows.values))
+        merged = library.zeros((len(rows.indices), *rows.values.shape[1:]), dtype, device)
+        grouping.merge(rows, merged)
+        return library.from_host(rows.indices.copy(), "int64", device), merged
+
+    def rows_norm(self, rows: GroupedRows, mask: Array | None) -> float:
+        return norms.rows_norm(rows, mask)
+
+    def try_bind(self, targets: Targets, grads: Sequence[object]) -> DenseBatch | None:
+        bound = elementwise.bind(targets, grads)
+        return None if bound is None else _Batch(bound)
+
+    def bind(self, targets: Targets, grads: Sequence[Array | None]) -> DenseBatch:
+        batch = self.try_bind(targets, grads)
+        if batch is None:
+            raise InvalidArgumentError("the optimizer's state no longer fits its parameters")
+        return batch
+
+    def update_rows(
+        self,
+        rule: Rule,
+        lr: float,
+        scaling: Scaling,
+        targets: Targets,
+        index: int,
+        rows: GroupedRows,
+    ) -> None:
+        elementwise.update_rows(rule, lr, scaling.factor, targets, index, rows)
+
+    def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None:
+        row_adagrad.update(work, scaling.factor)
+
+
+CPU = CpuBackend()

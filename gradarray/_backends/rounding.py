@@ -1,0 +1,68 @@
+"""Stochastic rounding in Array API terms. It draws the same numbers as the compiled kernels.
+
+The noise is a hash of the parameter's stream, its step count and the element's index, so there
+is no generator to store or to share between threads. Every library with 16-bit floats has
+`view`, and int32 products that wrap around.
+"""
+
+import math
+import zlib
+from typing import NamedTuple
+
+from .._libraries import HALVES, Array, library_of
+
+
+class Noise(NamedTuple):
+    stream: int
+    step: Array
+    rows: Array | None = None  # the rows that the values belong to, if not all
+
+
+def stream_for(seed: int, name: str) -> int:
+    """A parameter's own sequence of noise, as a 31-bit number."""
+    return zlib.crc32(f"{seed}:{name}".encode(errors="backslashreplace")) >> 1
+
+
+def narrowed(values: Array, dtype: str, noise: Noise | None) -> Array:
+    """Values in `dtype`: rounded to nearest, or for 16 bits stochastically if there is noise."""
+    library = library_of(values)
+    if noise is None or dtype not in HALVES or 0 in values.shape:
+        return library.astype(values, dtype)
+    xp, shape = library.xp, values.shape
+    # NumPy's 0-d results are scalars, which warn when they wrap.
+    values = xp.reshape(library.astype(values, "float32"), (-1,))
+    dropped = 0xFFFF if dtype == "bfloat16" else 0x1FFF
+    draws = _draws(values, shape, noise) & dropped
+    bits = (values.view(library.dtype("int32")) + draws) & ~dropped
+    rounded = bits.view(library.dtype("float32"))
+    if dtype == "float16":
+        # Below 2^-14, float16 values are evenly spaced, 2^-24 apart.
+        units = values * 2.0**24
+        whole = xp.floor(units)
+        up = units - whole > library.astype(draws, "float32") / 8192
+        spaced = (whole + library.astype(up, "float32")) * 2.0**-24
+        rounded = xp.where(xp.abs(units) < 1024, spaced, rounded)
+    return xp.reshape(library.astype(xp.where(xp.isnan(values), values, rounded), dtype), shape)
+
+
+def _draws(flat: Array, shape: tuple[int, ...], noise: Noise) -> Array:
+    library = library_of(flat)
+    xp = library.xp
+    wide = library.dtype(library.widest("int", library.device(flat)))
+    count = flat.shape[0] if noise.rows is None else math.prod(shape[1:])
+    indices = xp.arange(count, dtype=wide, device=library.device(flat))
+    if noise.rows is not None:
+        indices = xp.reshape(noise.rows[:, None] * count + indices, (-1,))
+    step = library.astype(xp.reshape(noise.step, (1,)), "int32")
+    key = _scramble(step * _signed(0x9E3779B9) + noise.stream)
+    return _scramble(library.astype(indices, "int32") ^ key)
+
+
+def _scramble(bits: Array) -> Array:
+    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * _signed(0x85EBCA6B)
+    bits = (bits ^ ((bits >> 13) & 0x7FFFF)) * _signed(0xC2B2AE35)
+    return bits ^ ((bits >> 16) & 0xFFFF)
+
+
+def _signed(constant: int) -> int:
+    return constant - (1 << 32)

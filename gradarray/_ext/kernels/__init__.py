@@ -1,0 +1,1 @@
+"""Loops that run without the GIL, one file for each family. See `load_kernels`."""

@@ -1,0 +1,126 @@
+"""Checking row indices, finding their repeats by radix sort, and summing those."""
+
+import numpy as np
+
+from libc.string cimport memset
+
+include "tiles.pxi"
+include "rows.pxi"
+
+cdef enum:
+    MAX_DIGIT_BITS = 11
+
+
+def first_outside(indices, int64_t height):
+    """The position of the first of some 1-D indices that is outside [0, height), or -1."""
+    cdef View view
+    cdef int64_t position
+    view_of(indices, &view)
+    for position in range(view.size):
+        if <uint64_t>index_at(&view, position) >= <uint64_t>height:
+            return position
+    return -1
+
+
+cdef inline int64_t index_at(const View* view, int64_t position) noexcept nogil:
+    return read_integer(view, view.data + position * view.strides[0])
+
+
+def group(indices, int64_t height):
+    """`(rows, starts, order)` for 1-D indices, or None if one is outside [0, height)."""
+    cdef View view
+    view_of(indices, &view)
+    cdef int64_t count = view.size, position, groups = 0, room = count + 1
+    cdef bint outside = False, ascending = True
+    scratch = np.empty((4, room), np.int64)
+    cdef int64_t* base = <int64_t*>int64_data(scratch)
+    cdef int64_t* keys = base
+    cdef int64_t* order = base + room
+    cdef int64_t* starts
+    cdef int half = 0
+    with nogil:
+        # The copy is what gets checked, so another thread cannot slip a bad index in later.
+        for position in range(count):
+            keys[position] = index_at(&view, position)
+            order[position] = position
+            outside |= <uint64_t>keys[position] >= <uint64_t>height
+            ascending &= position == 0 or keys[position - 1] <= keys[position]
+        if not (outside or ascending):
+            half = radix_sort(base, count, room, height)
+        keys, starts = base + 2 * half * room, base + 2 * (1 - half) * room
+        for position in range(count):
+            if groups == 0 or keys[position] != keys[groups - 1]:
+                keys[groups], starts[groups] = keys[position], position
+                groups += 1
+        starts[groups] = count
+    if outside:
+        return None
+    return scratch[2 * half, :groups], scratch[2 - 2 * half, : groups + 1], scratch[2 * half + 1]
+
+
+cdef int radix_sort(int64_t* base, int64_t count, int64_t room, int64_t height) noexcept nogil:
+    """Sort the keys and order in one half of the scratch, stably. Returns the half they end in."""
+    cdef int64_t places[1 << MAX_DIGIT_BITS]
+    cdef int64_t i, digit, place, total
+    cdef int64_t* source
+    cdef int64_t* target
+    cdef int bits = 1, shift, half = 0
+    while (height - 1) >> bits:
+        bits += 1
+    cdef int passes = blocks_for(bits, MAX_DIGIT_BITS if count > 1024 else 7)
+    cdef int digit_bits = blocks_for(bits, passes)
+    cdef int64_t mask = (1 << digit_bits) - 1
+    for shift in range(passes):
+        shift *= digit_bits
+        source, target = base + 2 * half * room, base + 2 * (1 - half) * room
+        memset(places, 0, (mask + 1) * sizeof(int64_t))
+        for i in range(count):
+            places[(source[i] >> shift) & mask] += 1
+        total = 0
+        for digit in range(mask + 1):
+            places[digit], total = total, total + places[digit]
+        for i in range(count):
+            digit = (source[i] >> shift) & mask
+            place = places[digit]
+            places[digit] = place + 1
+            target[place], target[room + place] = source[i], source[room + i]
+        half = 1 - half
+    return half
+
+
+cdef struct MergeJob:
+    RowGradient gradient
+    Table merged
+
+
+def merge(grouped, merged):
+    """Write the sum of each group to a row of `merged`, which is float32 or float64."""
+    cdef MergeJob job
+    gradient_of(grouped, &job.gradient)
+    matching_table(merged, &job.merged, True, job.gradient.groups, job.gradient.values.row.size)
+    with nogil:
+        run_blocks(merge_block, &job,
+                   blocks_for(job.merged.height, rows_per_block(job.merged.row.size)))
+
+
+cdef void merge_block(void* job, int64_t block) noexcept nogil:
+    cdef double buffer[TILE]
+    if (<MergeJob*>job).merged.row.kind == FLOAT64:
+        merge_groups(<MergeJob*>job, block, <double*>buffer)
+    else:
+        merge_groups(<MergeJob*>job, block, <float*>buffer)
+
+
+cdef void merge_groups(const MergeJob* job, int64_t block, real* buffer) noexcept nogil:
+    cdef int64_t width = job.merged.row.size, per_block = rows_per_block(width)
+    cdef int64_t i, group, tile, count
+    cdef const real* values
+    cdef real* out
+    for group in range(block * per_block, min((block + 1) * per_block, job.merged.height)):
+        prefetch_ahead(&job.gradient, group)
+        for tile in range(blocks_for(width, TILE)):
+            count = min(<int64_t>TILE, width - tile * TILE)
+            values = load_group(&job.gradient, group, tile * TILE, count, 1, buffer)
+            out = <real*>row_at(&job.merged, group) + tile * TILE
+            for i in range(count):
+                out[i] = values[i]

@@ -1,0 +1,6 @@
+from typing import Any
+
+from ..views import Views
+
+def norm(arrays: Views, order: float) -> float: ...
+def rows_norm(grouped: Any, mask: Any) -> float: ...

@@ -1,0 +1,3 @@
+from typing import Any
+
+def update(work: Any, factor: float) -> None: ...

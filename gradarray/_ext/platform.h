@@ -1,0 +1,29 @@
+/* The few compiler facilities that Cython cannot spell. GCC and Clang only. */
+#ifndef GRADARRAY_PLATFORM_H
+#define GRADARRAY_PLATFORM_H
+
+#include <stdint.h>
+
+#define ga_prefetch(address) __builtin_prefetch((address), 0, 3)
+#define ga_claim(counter) __atomic_fetch_add((counter), 1, __ATOMIC_RELAXED)
+#define ga_peek(value) __atomic_load_n((value), __ATOMIC_ACQUIRE)
+#define ga_add(value, change) __atomic_add_fetch((value), (change), __ATOMIC_ACQ_REL)
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#define ga_pause() __builtin_ia32_pause()
+#else
+#define ga_pause() __asm__ __volatile__("" ::: "memory")
+#endif
+
+static inline int ga_has_avx2(void) {
+#if defined(__x86_64__) && defined(GRADARRAY_BUILT_AVX2)
+    unsigned a, b, c, d;
+    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &a, &b, &c, &d) && (c & bit_FMA) &&
+           (c & bit_F16C);
+#else
+    return 0;
+#endif
+}
+
+#endif

@@ -1,0 +1,84 @@
+"""What the Array API leaves out, one class for each library. Nothing here imports a library."""
+
+import sys
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from .._errors import InvalidArgumentError
+from .base import FLOATS, HALVES, ITEMSIZES, Array, Layout, Library, is_integer, work_dtype
+from .numpy_like import CuPyLibrary, JaxLibrary, NumPyLibrary
+
+__all__ = [
+    "FLOATS",
+    "HALVES",
+    "ITEMSIZES",
+    "NUMPY",
+    "Array",
+    "Layout",
+    "Library",
+    "array_types",
+    "describe",
+    "dtype_name",
+    "find_library",
+    "is_integer",
+    "library_of",
+    "work_dtype",
+]
+
+NUMPY = NumPyLibrary()
+
+_by_name: dict[str, Library] = {}
+_by_type: dict[type, Library] = {np.ndarray: NUMPY}
+
+array_types = _by_type.keys()
+"""A live view of the array types met so far, for checking many leaves at once."""
+
+
+def find_library(value: Any) -> Library | None:
+    """The library of an array, or None for anything else."""
+    library = _by_type.get(type(value))
+    if library is None and (library := _identify(value)) is not None:
+        _by_type[type(value)] = library
+    return library
+
+
+def library_of(array: Array) -> Library:
+    library = find_library(array)
+    if library is None:
+        raise InvalidArgumentError(f"expected an array, got {type(array).__name__}")
+    return library
+
+
+def dtype_name(array: Array) -> str:
+    """The array's dtype as NumPy spells it, such as "float32", in every library."""
+    return library_of(array).dtype_name(array.dtype)
+
+
+def describe(array: Array) -> str:
+    library = library_of(array)
+    return f"a {library.name} array on {library.device(array)}"
+
+
+def _identify(value: Any) -> Library | None:
+    if isinstance(value, np.ndarray | np.number | np.bool_):
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(value, masked.MaskedArray):
+            raise InvalidArgumentError("masked arrays are not supported: the mask would be lost")
+        return NUMPY
+    if array_api_compat.is_torch_array(value):
+        from .torch import TORCH
+
+        TORCH.register(type(value))
+        return TORCH
+    if array_api_compat.is_cupy_array(value):
+        kind: type[Library] = CuPyLibrary
+    elif array_api_compat.is_jax_array(value):
+        kind = JaxLibrary
+    elif hasattr(type(value), "__array_namespace__"):
+        kind = Library
+    else:
+        return None
+    xp = array_api_compat.array_namespace(value)
+    return _by_name.setdefault(xp.__name__, kind(xp))

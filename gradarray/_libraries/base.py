@@ -1,0 +1,177 @@
+"""Array operations in Array API terms alone. Subclasses do better where a library can."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import array_api_compat
+import numpy as np
+
+Array: TypeAlias = Any
+
+HALVES = frozenset({"float16", "bfloat16"})
+FLOATS = HALVES | {"float32", "float64"}
+ITEMSIZES = {
+    "bool": 1,
+    "bfloat16": 2,
+    **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
+    **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))
+
+
+def work_dtype(*dtypes: str) -> str:
+    """The dtype in which to compute on floats of these dtypes."""
+    return "float64" if "float64" in dtypes else "float32"
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie. Strides count bytes."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    itemsize: int
+
+
+class Library:
+    """One array library. Dtypes are passed by name.
+
+    Methods that write return the array written, which is a new one if the library is immutable.
+    """
+
+    mutable = True
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+        self.name: str = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+        self._dtype_names: dict[Any, str] = {}
+
+    def __reduce__(self) -> Any:
+        from . import library_of
+
+        # Modules cannot be pickled, and libraries are compared by identity.
+        return library_of, (self.xp.zeros(()),)
+
+    def dtype_name(self, dtype: Any) -> str:
+        name = self._dtype_names.get(dtype)
+        if name is None:
+            name = self._dtype_names[dtype] = self._spell(dtype)
+        return name
+
+    def _spell(self, dtype: Any) -> str:
+        names = (name for name in ITEMSIZES if hasattr(self.xp, name))
+        return next((n for n in names if getattr(self.xp, n) == dtype), str(dtype).split(".")[-1])
+
+    def dtype(self, name: str) -> Any:
+        return getattr(self.xp, name)
+
+    def widest(self, kind: str, device: Any) -> str:
+        """The widest "float" or "int" dtype that the device has."""
+        available = self.xp.__array_namespace_info__().dtypes(device=device)
+        return f"{kind}64" if f"{kind}64" in available else f"{kind}32"
+
+    def device(self, array: Array) -> Any:
+        return array.device
+
+    def on_host(self, array: Array) -> bool:
+        """Whether reading a value costs no wait for a device."""
+        return bool(array.device == self.xp.__array_namespace_info__().default_device())
+
+    def layout(self, array: Array) -> Layout | None:
+        """None if the library does not tell."""
+        try:
+            return host_layout(np.from_dlpack(array))
+        except (AttributeError, BufferError, RuntimeError, TypeError):
+            return None
+
+    def address(self, array: Array) -> int | None:
+        layout = self.layout(array)
+        return None if layout is None else layout.address
+
+    def is_read_only(self, array: Array) -> bool:
+        return False
+
+    def is_marked_frozen(self, array: Array) -> bool:
+        """Whether the library's own convention says that this parameter is not trained."""
+        return False
+
+    def is_scalar(self, array: Array) -> bool:
+        """Whether this is an immutable number that only acts as a 0-d array."""
+        return False
+
+    def is_sparse(self, array: Array) -> bool:
+        return False
+
+    def detach(self, array: Array) -> Array:
+        """The same memory as a plain array, on which operations record nothing."""
+        return array
+
+    def asarray(self, values: Any, dtype: str, device: Any) -> Array:
+        return self.xp.asarray(values, dtype=self.dtype(dtype), device=device)
+
+    def astype(self, array: Array, dtype: str, *, copy: bool = False) -> Array:
+        """A detached array of this dtype."""
+        return self.xp.astype(self.detach(array), self.dtype(dtype), copy=copy)
+
+    def copy(self, array: Array) -> Array:
+        return self.astype(array, self.dtype_name(array.dtype), copy=True)
+
+    def widen(self, array: Array) -> Array:
+        """A float array in its work dtype."""
+        return self.astype(array, work_dtype(self.dtype_name(array.dtype)))
+
+    def as_indices(self, array: Array) -> Array:
+        """Unsigned values too large for the result become negative, so stay out of range."""
+        return self.astype(array, self.widest("int", self.device(array)))
+
+    def zeros(self, shape: tuple[int, ...], dtype: str, device: Any) -> Array:
+        return self.xp.zeros(shape, dtype=self.dtype(dtype), device=device)
+
+    def zeros_like(self, array: Array, dtype: str | None = None) -> Array:
+        """Zeros in the array's own memory order, so that both can be walked together."""
+        dtype = dtype or self.dtype_name(array.dtype)
+        return self.xp.zeros_like(self.detach(array), dtype=self.dtype(dtype))
+
+    def assign(self, target: Array, value: Any, index: Any = ...) -> Array:
+        """`target[index] = value`, for a basic index and a scalar or an array of its dtype."""
+        self.detach(target)[index] = value
+        return target
+
+    def add_into(self, target: Array, value: Array) -> Array:
+        target += value
+        return target
+
+    def take_rows(self, table: Array, indices: Array) -> Array:
+        """The rows at 1-D indices, which the caller has checked."""
+        return self.xp.take(self.detach(table), indices, axis=0)
+
+    def put_rows(self, table: Array, indices: Array, rows: Array) -> Array:
+        """Write rows of the table's dtype at distinct 1-D indices."""
+        # The standard has no assignment through an integer array.
+        for position in range(indices.shape[0]):
+            table[int(indices[position]), ...] = rows[position, ...]
+        return table
+
+    def add_rows(self, table: Array, indices: Array, rows: Array) -> Array:
+        """Add rows of the table's dtype at 1-D indices; repeats add up."""
+        for position in range(indices.shape[0]):
+            table[int(indices[position]), ...] += rows[position, ...]
+        return table
+
+    def to_device(self, array: Array, device: Any) -> Array:
+        return array_api_compat.to_device(self.detach(array), device)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        """The values as a NumPy array, perhaps a view. bfloat16 comes as its bits, in uint16."""
+        default = self.xp.__array_namespace_info__().default_device()
+        return np.from_dlpack(self.to_device(array, default))
+
+    def from_host(self, values: np.ndarray, dtype: str, device: Any) -> Array:
+        """The inverse of `to_host`. The result may share memory with `values`."""
+        return self.asarray(values, dtype, device)
+
+
+def host_layout(array: np.ndarray) -> Layout:
+    return Layout(array.ctypes.data, array.shape, array.strides, array.itemsize)

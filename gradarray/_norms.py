@@ -1,0 +1,46 @@
+"""One norm over many gradients, and the factor that clips it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ._backends import PORTABLE, Number, backend_for, combine_norms
+from ._entries import Entry, label_for
+from ._libraries import Array, library_of
+from ._sparse import SparseRows, check_float
+
+
+def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
+    groups: dict[tuple[str, str], list[Array]] = {}
+    for name, entry in entries.items():
+        values = entry._merged(label_for(name)).values if isinstance(entry, SparseRows) else entry
+        check_float(label_for(name), values)
+        groups.setdefault(place_of(values), []).append(values)
+    return total_norm([backend_for(*group).norm(group, order) for group in groups.values()], order)
+
+
+def place_of(array: Array) -> tuple[str, str]:
+    """Arrays with one place can meet in one operation."""
+    library = library_of(array)
+    return library.name, str(library.device(array))
+
+
+def total_norm(norms: Sequence[Number], order: float = 2) -> Number:
+    """The norm of the whole from those of its parts, left on the device if they share one."""
+    if len(norms) == 1:
+        return norms[0]
+    places = {None if isinstance(norm, float) else place_of(norm) for norm in norms}
+    if len(places) == 1 and None not in places:
+        return PORTABLE.norm([library_of(norms[0]).xp.stack(list(norms))], order)
+    return combine_norms([float(norm) for norm in norms], order)
+
+
+def clip_factor(norm: Any, max_norm: float) -> Number:
+    """`min(1, max_norm / norm)`, which is NaN for a NaN norm."""
+    if isinstance(norm, float):
+        return 1.0 if norm <= max_norm else max_norm / norm
+    xp = library_of(norm).xp
+    if max_norm == math.inf:
+        return xp.ones_like(norm)
+    one = xp.ones_like(norm)
+    return xp.where(norm <= max_norm, one, max_norm / xp.where(norm == 0, one, norm))

@@ -1,0 +1,143 @@
+"""State that can be saved and restored, and moving its arrays between libraries in pieces."""
+
+import abc
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._errors import CheckpointError
+from ._libraries import Array, dtype_name, find_library, library_of
+from ._parameters import listing
+
+State: TypeAlias = dict[str, Any]
+"""Nested dicts with string keys. Leaves are arrays, strings, numbers, booleans and None."""
+
+Piece: TypeAlias = tuple[Any, ...]
+
+_PIECE_ELEMENTS = 1 << 20
+
+
+class Stateful(abc.ABC):
+    """Something with state. Checkpoints use the two private methods, which copy nothing."""
+
+    @abc.abstractmethod
+    def _live_state(self) -> State:
+        """The state, over the live arrays."""
+
+    @abc.abstractmethod
+    def _plan_restore(self, state: Mapping[str, Any]) -> Callable[[], None]:
+        """Check `state`, changing nothing, and return the function that installs it.
+
+        Arrays in `state` may be of any library, or `StoredArray`s: use `check_source` and
+        `copy_into` on them.
+        """
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state, as nested dicts of arrays and plain values, keyed by name."""
+        return _copied(self._live_state())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copy in what `state_dict` returned, from any library and device.
+
+        Raises:
+            CheckpointError: The state does not fit. Nothing has changed.
+        """
+        self._plan_restore(state)()
+
+
+class StoredArray(abc.ABC):
+    """An array that is not in memory."""
+
+    shape: tuple[int, ...]
+    dtype_name: str
+
+    @abc.abstractmethod
+    def read(self, start: int, count: int) -> np.ndarray:
+        """`count` elements from position `start` in C order, as `Library.to_host` gives them."""
+
+
+def check_keys(label: str, state: Any, expected: Mapping[str, Any] | tuple[str, ...]) -> None:
+    """Refuse anything but a mapping with exactly the expected keys."""
+    if not isinstance(state, Mapping):
+        raise CheckpointError(f"{label} must be a mapping, got {type(state).__name__}")
+    missing = [key for key in expected if key not in state]
+    extra = [key for key in state if key not in expected]
+    faults = [f"lacks {listing(missing)}"] * bool(missing)
+    faults += [f"has unexpected {listing(extra)}"] * bool(extra)
+    if faults:
+        raise CheckpointError(f"{label} {' and '.join(faults)}")
+
+
+def check_kind(state: Any, kind: str) -> None:
+    """Refuse the state of another class. Every state names its own under "kind"."""
+    found = state.get("kind") if isinstance(state, Mapping) else None
+    if not (isinstance(found, str) and found == kind):
+        came = f"that of {found}" if isinstance(found, str) else "something else"
+        raise CheckpointError(f"expected the state of {kind}, got {came}")
+
+
+def source_dtype(label: str, source: Any) -> str:
+    if isinstance(source, StoredArray):
+        return source.dtype_name
+    if find_library(source) is None:
+        raise CheckpointError(f"{label} must be an array, got {type(source).__name__}")
+    return dtype_name(source)
+
+
+def check_source(label: str, source: Any, shape: tuple[int, ...], dtype: str) -> None:
+    found = source_dtype(label, source), tuple(source.shape)
+    if found != (dtype, tuple(shape)):
+        raise CheckpointError(
+            f"{label} must be {dtype} of shape {tuple(shape)}, got {found[0]} of shape {found[1]}"
+        )
+
+
+def copy_into(target: Array, source: Array | StoredArray) -> Array:
+    """Fill `target` from a checked source, and return it (a new array if it is immutable)."""
+    library, shape = library_of(target), tuple(target.shape)
+    device = library.device(target)
+    if find_library(source) is library and library.device(source) == device:
+        return library.assign(target, library.detach(source))
+    start = 0
+    for piece, piece_shape in pieces(shape) if library.mutable else [((...,), shape)]:
+        if isinstance(source, StoredArray):
+            values = source.read(start, math.prod(piece_shape)).reshape(piece_shape)
+        else:
+            values = host_piece(source, piece)
+        target = library.assign(
+            target, library.from_host(values, dtype_name(target), device), piece
+        )
+        start += values.size
+    return target
+
+
+def host_piece(array: Array, piece: Piece) -> np.ndarray:
+    library = library_of(array)
+    return library.to_host(library.detach(array)[piece])
+
+
+def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Piece, tuple[int, ...]]]:
+    """Indices, with their shapes, that cut an array into small consecutive runs in C order."""
+    if math.prod(shape) <= _PIECE_ELEMENTS:
+        yield (...,), shape
+        return
+    axis = next(a for a in range(len(shape)) if math.prod(shape[a + 1 :]) <= _PIECE_ELEMENTS)
+    inner = shape[axis + 1 :]
+    stride = _PIECE_ELEMENTS // math.prod(inner)
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], stride):
+            stop = min(start + stride, shape[axis])
+            yield (*outer, slice(start, stop), ...), (stop - start, *inner)
+
+
+def _copied(state: State) -> State:
+    def copy(value: Any) -> Any:
+        if isinstance(value, dict):
+            return _copied(value)
+        library = find_library(value)
+        return value if library is None else library.copy(value)
+
+    return {key: copy(value) for key, value in state.items()}
