@@ -12,6 +12,7 @@ from ._errors import (
     RowIndexError,
     TapeConsumedError,
     UnknownParametersError,
+    ValidationError,
 )
 from ._gradients import Gradients
 from ._parameters import Parameters
@@ -36,6 +37,7 @@ __all__ = [
     "SparseRows",
     "TapeConsumedError",
     "UnknownParametersError",
+    "ValidationError",
     "runtime_info",
     "set_backend",
     "set_num_threads",

@@ -47,3 +47,26 @@ class TapeConsumedError(GradArrayError, RuntimeError):
 
 class CheckpointError(GradArrayError, ValueError):
     """A checkpoint or state dictionary is damaged, too new, or made for something else."""
+
+
+class ValidationError(GradArrayError, ValueError):
+    """A gradient message, or a batch about to become one, breaks the wire format's rules.
+
+    Attributes:
+        path: Where the fault is, such as "session_id" or "gradients[2].gradients[7]".
+        kind: "non_finite", "limit_exceeded", "duplicate_identifier", "malformed" or
+            "unsupported_version".
+        actual: The size, value, identifier or version that came, or None.
+        limit: The most that is allowed, or None.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        path: str = "message",
+        kind: str = "malformed",
+        actual: int | float | str | None = None,
+        limit: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.path, self.kind, self.actual, self.limit = path, kind, actual, limit
