@@ -1,5 +1,6 @@
 """Gradients and optimizers for NumPy, CuPy, torch and any other Array API library."""
 
+from ._checkpoint import load, save
 from ._errors import (
     CheckpointError,
     GradArrayError,
@@ -15,6 +16,15 @@ from ._errors import (
     ValidationError,
 )
 from ._gradients import Gradients
+from ._optim.adagrad import Adagrad
+from ._optim.adam import Adam, AdamW
+from ._optim.base import Optimizer
+from ._optim.combined import combine
+from ._optim.loss_scaler import LossScaler
+from ._optim.rmsprop import RMSprop
+from ._optim.row_adagrad import RowAdagrad
+from ._optim.sgd import SGD
+from ._optim.step import StepInfo
 from ._parameters import Parameters
 from ._runtime import RuntimeInfo, runtime_info, set_backend, set_num_threads
 from ._sparse import SparseRows
@@ -22,23 +32,35 @@ from ._sparse import SparseRows
 __version__ = "0.1.0"
 
 __all__ = [
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
     "CheckpointError",
     "GradArrayError",
     "Gradients",
     "InvalidArgumentError",
     "InvalidDTypeError",
     "InvalidScalarError",
+    "LossScaler",
     "NotDifferentiableError",
+    "Optimizer",
     "ParameterMismatchError",
     "Parameters",
     "QuantizedGradientError",
+    "RMSprop",
+    "RowAdagrad",
     "RowIndexError",
     "RuntimeInfo",
     "SparseRows",
+    "StepInfo",
     "TapeConsumedError",
     "UnknownParametersError",
     "ValidationError",
+    "combine",
+    "load",
     "runtime_info",
+    "save",
     "set_backend",
     "set_num_threads",
 ]

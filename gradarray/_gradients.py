@@ -59,8 +59,11 @@ class Gradients(MutableMapping[str, Entry]):
     def _owning(cls, entries: dict[str, Entry]) -> Self:
         """A container over new entries that nothing else refers to."""
         gradients = cls()
-        gradients._entries, gradients._owned = entries, dict.fromkeys(entries)
+        gradients._own(entries)
         return gradients
+
+    def _own(self, entries: dict[str, Entry]) -> None:
+        self._entries, self._owned = entries, dict.fromkeys(entries)
 
     @classmethod
     def zeros_like(cls, params: Parameters | Tree) -> Self:
@@ -190,7 +193,7 @@ class Gradients(MutableMapping[str, Entry]):
                 self._entries[name] = library.assign(entry, 0)
             else:
                 self._entries[name] = library.zeros_like(entry)
-        self._owned = dict.fromkeys(self._entries)
+        self._own(self._entries)
 
     def retain(self, names: str | Iterable[str]) -> None:
         """Drop every entry that is not named."""
@@ -237,8 +240,8 @@ class Gradients(MutableMapping[str, Entry]):
             if name in self._entries:
                 values = values_of(self._entries[name])
                 library = library_of(values)
-                if dtype == "float64" != library.widest("float", library.device(values)):
-                    raise InvalidDTypeError(f"{label_for(name)} is on a device without float64")
+                if not library.has(dtype, library.device(values)):
+                    raise InvalidDTypeError(f"{label_for(name)} is on a device without {dtype}")
                 check_entry(name, self._entries[name])
                 groups.setdefault(params._first_name[name], []).append(self._entries[name])
         return Gradients._owning({name: summed(group, dtype) for name, group in groups.items()})

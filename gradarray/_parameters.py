@@ -82,12 +82,22 @@ class Parameters(Mapping[str, Array]):
         check_writable(self._trainable, self._distinct())
 
     def _check_known(self, names: Iterable[str], what: str = "gradients") -> None:
-        unknown = [name for name in names if name not in self._arrays]
-        if unknown:
-            raise UnknownParametersError(
-                f"{what} for unknown parameters: {listing(unknown)}; "
-                f"the parameters are {listing(self._arrays) or 'none'}"
-            )
+        check_known(names, self._arrays, what)
+
+    def _copied_to(self, device: object) -> "Parameters":
+        """The same parameters in new arrays on a device."""
+        copies = {}
+        for name, array in self._distinct().items():
+            library = library_of(array)
+            try:
+                moved = library.to_device(array, device)
+            except (TypeError, ValueError) as error:
+                raise InvalidArgumentError(
+                    f"{name!r} is a {library.name} array, and cannot move to {device!r}: {error}"
+                ) from error
+            stayed = library.device(moved) == library.device(array)
+            copies[name] = library.copy(moved) if stayed else moved
+        return self._replaced(copies)
 
     def _replaced(self, arrays: Mapping[str, Array]) -> "Parameters":
         """The same names, ties and frozen status over new arrays, given by first name."""
@@ -100,6 +110,15 @@ class Parameters(Mapping[str, Array]):
 
 def as_parameters(params: Parameters | Tree) -> Parameters:
     return params if isinstance(params, Parameters) else Parameters(params)
+
+
+def check_known(names: Iterable[str], known: Mapping[str, object], what: str) -> None:
+    unknown = [name for name in names if name not in known]
+    if unknown:
+        raise UnknownParametersError(
+            f"{what} for unknown parameters: {listing(unknown)}; "
+            f"the parameters are {listing(known) or 'none'}"
+        )
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

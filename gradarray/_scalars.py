@@ -52,3 +52,10 @@ def integer(name: str, value: Any, low: int = 0, high: int | None = None) -> int
         wanted = f"of at least {low}" if high is None else f"from {low} to {high}"
         raise InvalidScalarError(f"{name} must be an integer {wanted}, got {value!r}")
     return number
+
+
+def flag(name: str, value: Any) -> bool:
+    """`value` as a bool. A string such as "false", or a misplaced number, is refused."""
+    if isinstance(value, str) or value not in (False, True):
+        raise InvalidScalarError(f"{name} must be True or False, got {value!r}")
+    return bool(value)

@@ -35,6 +35,14 @@ class Stateful(abc.ABC):
         `copy_into` on them.
         """
 
+    def _held_params(self) -> Mapping[str, Array]:
+        """The current parameters by name, if this is an optimizer."""
+        return {}
+
+    def _adopt_params(self, arrays: Mapping[str, Array]) -> None:
+        """Take new arrays in place of immutable ones among `_held_params`."""
+        raise NotImplementedError
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, as nested dicts of arrays and plain values, keyed by name."""
         return _copied(self._live_state())

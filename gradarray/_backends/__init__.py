@@ -18,6 +18,7 @@ from .interface import (
     Targets,
 )
 from .portable import PORTABLE
+from .rounding import stream_for
 from .row_indices import check_row_indices
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "combine_norms",
     "multiplied",
     "set_preference",
+    "stream_for",
 ]
 
 _CHOICES = ("auto", "portable")

@@ -32,7 +32,7 @@ class GroupedRows(NamedTuple):
 
 
 class Rule(abc.ABC):
-    """An elementwise update. Subclasses are frozen dataclasses of hyperparameters."""
+    """An elementwise update. Subclasses are dataclasses of hyperparameters, which they check."""
 
     kernel: ClassVar[str]
     maximize: bool
@@ -80,6 +80,7 @@ class RowAdagradWork:
 
     table: Array
     accumulator: Array
+    step: Array  # a 0-d count
     gradient: GroupedRows
     lr: float
     eps: float
@@ -88,9 +89,7 @@ class RowAdagradWork:
     bias_gradient: GroupedRows | None = None
     mask: Array | None = None
     row_sq: Array | None = None
-    step: Array | None = None  # given for stochastic rounding, with the two seeds
-    stream: int = 0
-    bias_stream: int = 0
+    streams: tuple[int, int] | None = None  # the table's and the bias's, to round stochastically
 
 
 class DenseBatch(Protocol):

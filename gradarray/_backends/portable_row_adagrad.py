@@ -38,10 +38,11 @@ def row_adagrad(work: RowAdagradWork, scaling: Scaling) -> None:
     before = read_rows(work.accumulator, rows)
     total = library.astype(before, wide) + gain
     rate = work.lr / (xp.sqrt(total) + work.eps)
-    step = None if work.step is None else work.step + 1
+    step = work.step + 1
 
-    def write(array: Array, old: Array, new: Array, moved: Array, stream: int) -> Array:
-        new = narrowed(new, dtype_name(old), None if step is None else Noise(stream, step, rows))
+    def write(array: Array, old: Array, new: Array, moved: Array, which: int) -> Array:
+        noise = None if work.streams is None else Noise(work.streams[which], step, rows)
+        new = narrowed(new, dtype_name(old), noise)
         if scaling.finite is not None:
             moved = moved & scaling.finite
         return _write_moved(array, rows, old, new, moved)
@@ -51,13 +52,12 @@ def row_adagrad(work: RowAdagradWork, scaling: Scaling) -> None:
     new = (
         library.astype(old, dtype) * work.decay - per_row(library.astype(rate, dtype), ndim) * grad
     )
-    work.table = write(work.table, old, new, squares != 0, work.stream)
+    work.table = write(work.table, old, new, squares != 0, 0)
     if work.bias is not None:
         old = read_rows(work.bias, rows)
         new = library.astype(old, wide) - per_row(rate * bias_grad, old.ndim)
-        work.bias = write(work.bias, old, new, bias_grad != 0, work.bias_stream)
-    if work.step is not None:
-        work.step = library.assign(work.step, unless_skipped(scaling, step, work.step))
+        work.bias = write(work.bias, old, new, bias_grad != 0, 1)
+    work.step = library.assign(work.step, unless_skipped(scaling, step, work.step))
 
 
 def _write_moved(array: Array, rows: Array | None, old: Array, new: Array, moved: Array) -> Array:

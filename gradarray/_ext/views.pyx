@@ -67,14 +67,20 @@ def can_view(arrays):
     return True
 
 
+def surely_disjoint(first, second):
+    """Whether the kernels can reach both lists of arrays, and their address ranges do not meet."""
+    cdef Views these = Views(first, True), those = Views(second, True)
+    return these.complete and those.complete and not any_overlap(these, those)
+
+
 @cython.final
 cdef class Views:
     """Views of a list of arrays, in which None is `ABSENT`. Unusable unless `complete`.
 
-    `own` says that the library made the arrays, so that none can be a lazily negated tensor.
+    `trusted` skips the test for lazily negated tensors, whose memory holds the wrong sign.
     """
 
-    def __cinit__(self, arrays, bint own=False):
+    def __cinit__(self, arrays, bint trusted=False):
         cdef Py_ssize_t i
         self.arrays = tuple(arrays)
         self.count = len(self.arrays)
@@ -82,7 +88,7 @@ cdef class Views:
         if self.items == NULL:
             raise MemoryError()
         for i in range(self.count):
-            if not try_view(self.arrays[i], &self.items[i], not own):
+            if not try_view(self.arrays[i], &self.items[i], not trusted):
                 return
         self.complete = True
 

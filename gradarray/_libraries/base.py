@@ -72,6 +72,16 @@ class Library:
         available = self.xp.__array_namespace_info__().dtypes(device=device)
         return f"{kind}64" if f"{kind}64" in available else f"{kind}32"
 
+    def has(self, dtype: str, device: Any) -> bool:
+        """Whether arrays of a floating dtype can be made on the device."""
+        if dtype == "float64":
+            return self.widest("float", device) == dtype
+        try:
+            self.dtype(dtype)
+        except (AttributeError, ValueError):
+            return False
+        return True
+
     def device(self, array: Array) -> Any:
         return array.device
 

@@ -42,11 +42,11 @@ def update(work, double factor):
         job.longer = &job.bias_gradient
     job.scale = split_scale(factor, job.table.row.kind, job.gradient.values.row.kind)
     job.factor, job.lr, job.eps, job.decay = factor, work.lr, work.eps, work.decay
-    job.stochastic = work.step is not None
+    step = read_number(&counter.row, counter.row.data) + 1
+    job.stochastic = work.streams is not None
     if job.stochastic:
-        step = read_number(&counter.row, counter.row.data) + 1
-        job.key, job.bias_key = noise_key(work.stream, step), noise_key(work.bias_stream, step)
-        write_number(&counter.row, counter.row.data, step)
+        job.key, job.bias_key = noise_key(work.streams[0], step), noise_key(work.streams[1], step)
+    write_number(&counter.row, counter.row.data, step)
     if job.gradient.groups:
         mark_written(work.table)
     if job.bias_gradient.groups:

@@ -1,5 +1,5 @@
 # The dense optimizers' arithmetic, on one tile. Each has a portable twin in gradarray/_optim,
-# whose class has the same fields, in the same order, as the struct here.
+# whose `constants` fill the struct here, in order.
 #
 # Options are tested inside the loops: the compiler hoists the tests or turns them into selects.
 

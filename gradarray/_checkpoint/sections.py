@@ -1,0 +1,116 @@
+"""Parameters and gradients as nested state, and putting them back."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .._entries import Entry, check_entry, values_of
+from .._errors import CheckpointError
+from .._gradients import Gradients
+from .._libraries import FLOATS, NUMPY, Array, Library, dtype_name, is_integer, library_of
+from .._memory import check_writable
+from .._parameters import Parameters
+from .._sparse import SparseRows
+from .._state import State, check_keys, check_source, copy_into, source_dtype
+
+
+def params_state(params: Parameters) -> State:
+    """A tied group's later names hold its first name in place of an array."""
+    first = params._first_name
+    return {name: array if first[name] == name else first[name] for name, array in params.items()}
+
+
+def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]]:
+    """Check, and return a function that fills the parameters and returns the new arrays."""
+    check_keys("the saved set of parameters", state, params)
+    sources = {
+        name: state[saved] if isinstance(saved, str) else saved for name, saved in state.items()
+    }
+    for name, array in params.items():
+        check_source(f"parameter {name!r}", sources[name], array.shape, dtype_name(array))
+        first = params._first_name[name]
+        if sources[name] is not sources[first]:
+            raise CheckpointError(f"{first!r} and {name!r} are tied here, but were saved apart")
+    targets = params._distinct()
+    # Frozen views of other parameters are welcome, as they were saved with the same values.
+    for name, array in targets.items():
+        check_writable({name: array}, {})
+
+    def restore() -> dict[str, Array]:
+        filled = {name: copy_into(array, sources[name]) for name, array in targets.items()}
+        return {name: array for name, array in filled.items() if array is not targets[name]}
+
+    return restore
+
+
+def gradients_state(gradients: Gradients) -> State:
+    state: State = {}
+    for name, entry in gradients.items():
+        check_entry(name, entry)
+        state[name] = entry
+        if isinstance(entry, SparseRows):
+            state[name] = {
+                "indices": entry.indices,
+                "values": entry.values,
+                "height": entry.shape[0],
+            }
+    return state
+
+
+def plan_gradients(
+    gradients: Gradients, state: Mapping[str, Any], params: Mapping[str, Array]
+) -> Callable[[], None]:
+    """Check, and return a function that makes the container hold exactly the saved entries.
+
+    An entry goes to the library and device of the one it replaces, or else of its parameter.
+    """
+    known = {**params, **gradients}
+    homes: dict[str, tuple[Library, Any]] = {}
+    for name, saved in state.items():
+        shape, dtype = _describe(name, saved)
+        like: Entry = known.get(name, next(iter(known.values()), None))
+        if name in known and shape != tuple(like.shape):
+            raise CheckpointError(
+                f"the gradient of {name!r} must have shape {tuple(like.shape)}, got {shape}"
+            )
+        library = NUMPY if like is None else library_of(values_of(like))
+        homes[name] = library, "cpu" if like is None else library.device(values_of(like))
+        if not library.has(dtype, homes[name][1]):
+            raise CheckpointError(
+                f"the gradient of {name!r} is {dtype}, which {library.name} lacks"
+            )
+
+    def restore() -> None:
+        entries = {}
+        for name, saved in state.items():
+            reusable = gradients._owns_dense(name) and not isinstance(saved, dict)
+            if reusable and dtype_name(gradients[name]) == saved.dtype_name:
+                entries[name] = copy_into(gradients[name], saved)
+            else:
+                gradients.pop(name, None)
+                entries[name] = _loaded(saved, *homes[name])
+        gradients._own(entries)
+
+    return restore
+
+
+def _describe(name: str, saved: Any) -> tuple[tuple[int, ...], str]:
+    label = f"the gradient of {name!r}"
+    values = saved["values"] if isinstance(saved, dict) else saved
+    dtype, shape = source_dtype(label, values), values.shape
+    if isinstance(saved, dict):
+        indices, height = saved["indices"], saved["height"]
+        if not (is_integer(source_dtype(label, indices)) and indices.shape == shape[:1] != ()):
+            raise CheckpointError(f"the indices of {label} do not match its values")
+        shape = (height, *shape[1:])
+    if dtype not in FLOATS:
+        raise CheckpointError(f"{label} must be floating point, got {dtype}")
+    return shape, dtype
+
+
+def _loaded(saved: Any, library: Library, device: Any) -> Entry:
+    if not isinstance(saved, dict):
+        return copy_into(library.zeros(saved.shape, saved.dtype_name, device), saved)
+    values, count = _loaded(saved["values"], library, device), saved["indices"].shape[0]
+    dtype = library.widest("int", device)
+    indices = library.from_host(saved["indices"].read(0, count).astype(dtype), dtype, device)
+    return SparseRows(indices, values, (saved["height"], *values.shape[1:]))

@@ -1,0 +1,171 @@
+"""Several optimizers stepped as one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, Self
+
+from .._errors import InvalidArgumentError
+from .._gradients import Gradients, leaves_of
+from .._libraries import Array
+from .._memory import check_writable
+from .._parameters import check_known
+from .._state import State
+from .._tree import Tree
+from .base import Optimizer, SingleOptimizer
+from .row_adagrad import RowAdagrad, RowOptions, names_in
+from .step import StepInfo, run_step, unaliased
+
+
+class CombinedOptimizer(Optimizer):
+    """What `combine` returns."""
+
+    _members: tuple[SingleOptimizer, ...]
+
+    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+        members: list[SingleOptimizer] = []
+        for optimizer in optimizers:
+            if isinstance(optimizer, CombinedOptimizer):
+                members += optimizer._members
+            elif isinstance(optimizer, SingleOptimizer):
+                members.append(optimizer)
+            else:
+                raise InvalidArgumentError(
+                    "combine takes SGD, Adam, AdamW, Adagrad, RMSprop and RowAdagrad optimizers, "
+                    f"as separate arguments; got {type(optimizer).__name__}"
+                )
+        if not members:
+            raise InvalidArgumentError("combine needs at least one optimizer")
+        self._members = tuple(members)
+        self._owner = _owners(members)
+        written = {n: a for m in members for n, a in (m._trained() | m._owned_by_caller()).items()}
+        frozen = {n: m._params[n] for n, m in self._owner.items() if not _trains(m, n)}
+        check_writable(written, frozen)
+
+    @property
+    def optimizers(self) -> tuple[Optimizer, ...]:
+        """The members, in order. Learning rates are set on them."""
+        return self._members
+
+    @property
+    def params(self) -> Mapping[str, Array]:
+        """All the members' current parameters, as a flat mapping."""
+        current = {member: member._current() for member in self._members}
+        return {name: current[member][name] for name, member in self._owner.items()}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "lr":
+            _refuse_lr()
+        super().__setattr__(name, value)
+
+    def step(
+        self,
+        grads: Gradients | Tree,
+        *,
+        lr: float | None = None,
+        grad_scale: float | None = None,
+        max_norm: float | None = None,
+        row_mask: Mapping[str, Array] | None = None,
+        row_sq: Mapping[str, Array] | None = None,
+        decay: float | None = None,
+    ) -> StepInfo:
+        """Step every member, with one norm and one decision to skip.
+
+        `row_mask` and `row_sq` go to each table's owner, and `decay` to every `RowAdagrad`.
+        `lr` is refused.
+        """
+        if lr is not None:
+            _refuse_lr()
+        if decay is not None and not any(isinstance(m, RowAdagrad) for m in self._members):
+            raise InvalidArgumentError("decay is for RowAdagrad, and no member is one")
+        written = [array for member in self._members for array in member._trained().values()]
+        leaves = self._split("gradients", unaliased(leaves_of(grads), written))
+        masks, squares = self._split_rows("row_mask", row_mask), self._split_rows("row_sq", row_sq)
+        is_scaled = grad_scale is not None or max_norm is not None
+        updates = []
+        for member in self._members:
+            if isinstance(member, RowAdagrad):
+                options = RowOptions(masks[member], squares[member], decay, is_scaled)
+                updates += member._plan(leaves[member], member.lr, options)
+            else:
+                updates += member._plan(leaves[member], member.lr)
+        return run_step(updates, grad_scale, max_norm)
+
+    def to_device(self, device: Any) -> Self:
+        moved = object.__new__(type(self))
+        copies = {member: member.to_device(device) for member in self._members}
+        moved._members = tuple(copies.values())
+        moved._owner = {name: copies[member] for name, member in self._owner.items()}
+        return moved
+
+    def __repr__(self) -> str:
+        return f"combine({', '.join(map(repr, self._members))})"
+
+    def _split(self, what: str, named: Mapping[str, Any]) -> dict[SingleOptimizer, dict[str, Any]]:
+        check_known(named, self._owner, what)
+        shares: dict[SingleOptimizer, dict[str, Any]] = {member: {} for member in self._members}
+        for name, value in named.items():
+            shares[self._owner[name]][name] = value
+        return shares
+
+    def _split_rows(self, option: str, given: Any) -> dict[SingleOptimizer, dict[str, Any]]:
+        names = names_in(option, given)
+        shares = self._split(option, given or {})
+        for name in names:
+            if not isinstance(self._owner[name], RowAdagrad):
+                raise InvalidArgumentError(
+                    f"{option} is for RowAdagrad, but {name!r} belongs to {self._owner[name]._kind}"
+                )
+        return shares
+
+    def _held_params(self) -> Mapping[str, Array]:
+        return self.params
+
+    def _adopt_params(self, arrays: Mapping[str, Array]) -> None:
+        for member in self._members:
+            if not arrays.keys().isdisjoint(member._params):
+                member._adopt_params(arrays)
+
+    def _records(self) -> dict[str, State]:
+        return {name: r for member in self._members for name, r in member._records().items()}
+
+    def _install(self, records: Mapping[str, Mapping[str, Any]]) -> None:
+        for member in self._members:
+            member._install(records)
+
+
+def combine(*optimizers: Optimizer) -> CombinedOptimizer:
+    """Step optimizers as one: one norm, one decision to skip, one state.
+
+    This is also how groups of parameters get different settings. The members must train
+    different names in different memory; one may hold as frozen an array that another trains.
+
+    Example:
+        >>> emb, w = np.zeros((9, 4)), np.zeros(4)
+        >>> opt = ga.combine(ga.RowAdagrad({"emb": emb}, lr=0.1), ga.AdamW({"w": w}))
+        >>> opt.step({"w": np.ones(4)}, max_norm=1.0)
+        StepInfo(skipped=False, grad_norm=2.0)
+    """
+    return CombinedOptimizer(optimizers)
+
+
+def _trains(member: SingleOptimizer, name: str) -> bool:
+    return member._params._first_name[name] in member._params._trainable
+
+
+def _owners(members: Sequence[SingleOptimizer]) -> dict[str, SingleOptimizer]:
+    owners: dict[str, SingleOptimizer] = {}
+    for member in members:
+        for name, array in member._current().items():
+            other = owners.get(name)
+            if other is not None and (
+                other._params[name] is not array or (_trains(other, name) and _trains(member, name))
+            ):
+                raise InvalidArgumentError(
+                    f"{name!r} belongs to two of the combined optimizers; names must be disjoint"
+                )
+            if other is None or _trains(member, name):
+                owners[name] = member
+    return owners
+
+
+def _refuse_lr() -> NoReturn:
+    raise InvalidArgumentError("a combined optimizer has no lr of its own; set it on the members")

@@ -1,0 +1,106 @@
+"""One table under row-wise Adagrad: its bias and state, and the checks on a step of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._backends import GroupedRows, Number, RowAdagradWork, Scaling, backend_for
+from .._entries import Entry, arrays_of, check_fits, label_for
+from .._errors import InvalidArgumentError, ParameterMismatchError
+from .._libraries import FLOATS, Array, describe, dtype_name, find_library, is_integer, library_of
+from .._norms import place_of, total_norm
+from .._sparse import SparseRows
+from .step import Update, check_unchanged
+
+
+@dataclass(slots=True)
+class RowSettings:
+    """The settings of one table for one step."""
+
+    lr: float
+    eps: float
+    decay: float
+    mask: Array | None = None
+    row_sq: Array | None = None
+
+
+@dataclass(slots=True)
+class RowTable:
+    name: str
+    table: Array
+    accumulator: Array
+    step: Array
+    bias_name: str | None = None
+    bias: Array | None = None
+    # False for a 1-D parameter, and for a bias whose table is frozen.
+    decays: bool = True
+    streams: tuple[int, int] | None = None
+
+    def plan(self, grad: Entry | None, bias_grad: Entry | None, settings: RowSettings) -> Update:
+        """Check a step in which the table, its bias or both have a gradient."""
+        height = tuple(self.accumulator.shape)
+        given: list[tuple[str | None, Array, Entry]]
+        given = [(self.name, self.table, grad), (self.bias_name, self.bias, bias_grad)]
+        present = [(str(name), param, entry) for name, param, entry in given if entry is not None]
+        for name, param, entry in present:
+            check_unchanged(name, param, (*height, *param.shape[1:]), self.step, [self.accumulator])
+            check_fits(name, entry, param)
+        if grad is None:
+            settings = RowSettings(settings.lr, settings.eps, 1.0)
+        backend = backend_for(
+            *(array for _, param, entry in present for array in (param, *arrays_of(entry))),
+            self.accumulator,
+            settings.mask,
+            settings.row_sq,
+        )
+        first, *second = (
+            backend.group_rows(entry.indices, entry.values, entry.shape[0], label_for(name))
+            if isinstance(entry, SparseRows)
+            else GroupedRows(backend, entry)
+            for name, _, entry in present
+        )
+        # A bias without its table's gradient is stepped as a table of its own.
+        work = RowAdagradWork(
+            table=present[0][1],
+            accumulator=self.accumulator,
+            step=self.step,
+            gradient=first,
+            lr=settings.lr,
+            eps=settings.eps,
+            decay=settings.decay if self.decays else 1.0,
+            bias=self.bias if second else None,
+            bias_gradient=second[0] if second else None,
+            mask=settings.mask,
+            row_sq=settings.row_sq,
+            streams=self.streams if grad is not None else self.streams and self.streams[::-1],
+        )
+
+        def norm() -> Number:
+            others = (backend.rows_norm(rows, None) for rows in second)
+            return total_norm([backend.rows_norm(first, settings.mask), *others])
+
+        def apply(scaling: Scaling) -> None:
+            backend.row_adagrad(work, scaling)
+            self.accumulator, self.step = work.accumulator, work.step
+            if grad is None:
+                self.bias = work.table
+            else:
+                self.table, self.bias = work.table, work.bias if second else self.bias
+
+        return Update(norm, apply)
+
+
+def check_per_row(label: str, values: Any, table: Array, *, column: bool = True) -> None:
+    """Refuse anything but one real number for each row, in the table's library and device."""
+    if find_library(values) is None or library_of(values).is_sparse(values):
+        raise InvalidArgumentError(f"{label} must be a dense array, got {type(values).__name__}")
+    height = tuple(table.shape[:1])
+    shapes = [height, (*height, 1)] if column and height else [height]
+    if tuple(values.shape) not in shapes:
+        raise ParameterMismatchError(
+            f"{label} must have shape {' or '.join(map(str, shapes))}, got {tuple(values.shape)}"
+        )
+    if place_of(values) != place_of(table):
+        raise ParameterMismatchError(f"{label} must be {describe(table)}, got {describe(values)}")
+    dtype = dtype_name(values)
+    if not (dtype in FLOATS or dtype == "bool" or is_integer(dtype)):
+        raise InvalidArgumentError(f"{label} must hold real numbers, got {dtype}")

@@ -1,0 +1,97 @@
+"""Stochastic gradient descent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._backends import Rule
+from .._errors import InvalidScalarError
+from .._libraries import Array
+from .._parameters import Parameters
+from .._scalars import flag, in_range
+from .._tree import Tree
+from .elementwise import ElementwiseOptimizer
+
+
+@dataclass
+class SgdRule(Rule):
+    momentum: float
+    dampening: float
+    weight_decay: float
+    nesterov: bool
+    maximize: bool
+
+    kernel = "sgd"
+
+    def __post_init__(self) -> None:
+        self.momentum = in_range("momentum", self.momentum)
+        self.dampening = in_range("dampening", self.dampening, 0, 1, include_high=True)
+        self.weight_decay = in_range("weight_decay", self.weight_decay)
+        self.nesterov = flag("nesterov", self.nesterov)
+        self.maximize = flag("maximize", self.maximize)
+        if self.nesterov and (self.momentum == 0 or self.dampening != 0):
+            raise InvalidScalarError(
+                "nesterov needs a momentum above 0 and a dampening of 0, "
+                f"got {self.momentum:g} and {self.dampening:g}"
+            )
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return ("momentum_buffer",) if self.momentum else ()
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        return self.momentum, self.dampening, self.weight_decay, self.nesterov
+
+    def update(
+        self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
+    ) -> tuple[Array, Sequence[Array]]:
+        if self.weight_decay:
+            grad = grad + self.weight_decay * param
+        if not self.momentum:
+            return param - lr * grad, ()
+        fresh = xp.where(step == 1, grad, (1 - self.dampening) * grad) if self.dampening else grad
+        velocity = self.momentum * state[0] + fresh
+        move = grad + self.momentum * velocity if self.nesterov else velocity
+        return param - lr * move, (velocity,)
+
+
+class SGD(ElementwiseOptimizer):
+    """Stochastic gradient descent, with torch.optim's options and defaults.
+
+    For each value, with no dampening on a parameter's first step:
+
+        g = g + weight_decay * p
+        v = momentum * v + (1 - dampening) * g
+        p = p - lr * (g + momentum * v if nesterov else v)
+
+    Args:
+        params: A `Parameters` or a plain tree of arrays, updated in place.
+        maximize: Climb the gradient.
+        stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
+        seed: The seed of that rounding.
+
+    Example:
+        >>> w = np.array([1.0, 2.0])
+        >>> info = ga.SGD({"w": w}, lr=0.5).step({"w": np.array([1.0, -1.0])})
+        >>> w
+        array([0.5, 2.5])
+    """
+
+    _kind = "SGD"
+
+    def __init__(
+        self,
+        params: Parameters | Tree,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        rule = SgdRule(momentum, dampening, weight_decay, nesterov, maximize)
+        super().__init__(params, rule, lr, stochastic_rounding, seed)

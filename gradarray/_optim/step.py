@@ -1,0 +1,122 @@
+"""The step that all first-order optimizers share: check everything, measure, decide, update."""
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .. import _scalars
+from .._backends import Number, Scaling
+from .._entries import Entry, arrays_of, as_entry, check_entry, check_fits, copy_entry, summed
+from .._errors import InvalidArgumentError, InvalidScalarError
+from .._ext import views
+from .._libraries import Array, library_of
+from .._memory import Footprint
+from .._norms import clip_factor, total_norm
+from .._parameters import Parameters
+
+
+class StepInfo:
+    """What a step found. On a GPU, reading either attribute waits for the device."""
+
+    __slots__ = ("_finite", "_norm")
+
+    def __init__(self, skipped: bool = False, grad_norm: float | None = None) -> None:
+        self._finite: Any = not skipped
+        self._norm: Any = grad_norm
+
+    @property
+    def skipped(self) -> bool:
+        """Whether a non-finite gradient under `grad_scale` left everything unchanged."""
+        return not bool(self._finite)
+
+    @property
+    def grad_norm(self) -> float | None:
+        """The norm, unscaled and before clipping; None without `grad_scale` and `max_norm`."""
+        return None if self._norm is None else float(self._norm)
+
+    def __repr__(self) -> str:
+        return f"StepInfo(skipped={self.skipped}, grad_norm={self.grad_norm})"
+
+
+class Update(NamedTuple):
+    """A checked part of a step. Nothing is written before `apply`, which cannot be refused."""
+
+    norm: Callable[[], Number]
+    apply: Callable[[Scaling], None]
+
+
+def run_step(
+    updates: Sequence[Update], grad_scale: float | None, max_norm: float | None
+) -> StepInfo:
+    if grad_scale is not None:
+        grad_scale = _scalars.positive("grad_scale", grad_scale)
+        if math.isinf(1 / grad_scale):
+            raise InvalidScalarError(f"grad_scale is too small to divide by: {grad_scale!r}")
+    if max_norm is not None:
+        max_norm = _scalars.in_range("max_norm", max_norm, include_high=True)
+    info, scaling = StepInfo(), Scaling()
+    if grad_scale is not None or max_norm is not None:
+        norm = total_norm([update.norm() for update in updates])
+        info._norm = norm / (grad_scale or 1.0)
+        clip = 1.0 if max_norm is None else clip_factor(info._norm, max_norm)
+        scaling = Scaling(clip / (grad_scale or 1.0))
+        if grad_scale is not None and not isinstance(norm, float):
+            info._finite = library_of(norm).xp.isfinite(norm)
+            scaling = scaling._replace(finite=info._finite)
+        elif grad_scale is not None and not math.isfinite(norm):
+            info._finite = False
+            return info
+    for update in updates:
+        update.apply(scaling)
+    return info
+
+
+def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Gradients by trainable name: unknown names refused, frozen ones dropped, ties summed."""
+    if leaves.keys() <= params._trainable.keys():
+        return leaves
+    params._check_known(leaves)
+    groups: dict[str, list[str]] = {}
+    for name in leaves:
+        if params._first_name[name] in params._trainable:
+            groups.setdefault(params._first_name[name], []).append(name)
+
+    def checked(name: str) -> Entry:
+        entry = as_entry(name, leaves[name])
+        check_fits(name, entry, params[name])
+        check_entry(name, entry)
+        return entry
+
+    return {
+        first: leaves[names[0]] if len(names) == 1 else summed(list(map(checked, names)))
+        for first, names in groups.items()
+    }
+
+
+def unaliased(leaves: Mapping[str, Any], written: Collection[Array]) -> dict[str, Entry]:
+    """The gradients, with a copy of any that lies in memory about to be written.
+
+    The gradient of `a @ b` can be given as `{"a": b, "b": a}`.
+    """
+    entries = {name: as_entry(name, leaf) for name, leaf in leaves.items()}
+    if not views.surely_disjoint(written, [a for e in entries.values() for a in arrays_of(e)]):
+        footprint = Footprint(written)
+        for name, entry in entries.items():
+            if any(map(footprint.may_contain, arrays_of(entry))):
+                entries[name] = copy_entry(entry)
+    return entries
+
+
+def check_unchanged(
+    name: str, param: Array, shape: tuple[int, ...], step: Array, state: Sequence[Array] = ()
+) -> None:
+    """Refuse a parameter that was resized, moved or locked after its state was made."""
+    library = library_of(param)
+    if tuple(param.shape) != shape or library.device(param) != library.device(step):
+        raise InvalidArgumentError(
+            f"{name!r} had shape {shape} on {library.device(step)} when the optimizer was made, "
+            f"and now has shape {tuple(param.shape)} on {library.device(param)}; "
+            "make a new optimizer"
+        )
+    if any(map(library.is_read_only, (param, *state))):
+        raise InvalidArgumentError(f"{name!r} or its state has become read-only")

@@ -1,0 +1,54 @@
+"""Every elementwise optimizer, with settings that turn on each of its options."""
+
+import pytest
+
+SETTINGS = {
+    "SGD": [
+        {},
+        {"momentum": 0.9, "weight_decay": 0.1},
+        {"momentum": 0.8, "dampening": 0.3, "maximize": True},
+        {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1},
+    ],
+    "Adam": [
+        {},
+        {"betas": (0.5, 0.8), "eps": 1e-2, "weight_decay": 0.1, "maximize": True},
+        {"betas": (0.0, 0.5), "amsgrad": True},
+        {"weight_decay": 0.1, "decoupled_weight_decay": True},
+    ],
+    "AdamW": [
+        {},
+        {"betas": (0.8, 0.0), "eps": 0.0, "weight_decay": 0.3, "amsgrad": True, "maximize": True},
+    ],
+    "Adagrad": [
+        {},
+        {
+            "lr_decay": 0.1,
+            "weight_decay": 0.1,
+            "initial_accumulator_value": 0.5,
+            "eps": 1e-2,
+            "maximize": True,
+        },
+    ],
+    "RMSprop": [
+        {},
+        {"alpha": 0.9, "eps": 1e-2, "weight_decay": 0.1, "momentum": 0.5},
+        {"centered": True, "maximize": True},
+        {"centered": True, "momentum": 0.5},
+    ],
+}
+
+every_option = pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        pytest.param(name, settings, id=f"{name}-{'-'.join(settings)}")
+        for name, rows in SETTINGS.items()
+        for settings in rows
+    ],
+)
+every_optimizer = pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        pytest.param(name, rows[-1], id=name)
+        for name, rows in {**SETTINGS, "RowAdagrad": [{}]}.items()
+    ],
+)
