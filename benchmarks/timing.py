@@ -9,21 +9,23 @@ def medians(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = 9,
     calls: int = 5,
-    before: Callable[[], object] | None = None,
+    before: Callable[[], object] | Mapping[str, Callable[[], object]] | None = None,
 ) -> dict[str, float]:
     """The median seconds for a call of each contender.
 
     They take turns, so that a slow spell of the machine falls on all of them. A turn is one
     untimed call and `calls` timed ones. It starts after a pause, in which the last contender's
-    worker threads stop spinning. `before` runs, untimed, ahead of each call.
+    worker threads stop spinning. `before` runs, untimed, ahead of each call; it may be given
+    for each contender.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
+            prepare = before[name] if isinstance(before, Mapping) else before
             time.sleep(0.05)
             for call in range(calls + 1):
-                if before is not None:
-                    before()
+                if prepare is not None:
+                    prepare()
                 start = time.perf_counter()
                 contender()
                 if call:
