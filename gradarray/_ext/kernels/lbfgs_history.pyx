@@ -1,0 +1,218 @@
+"""The L-BFGS direction, in one and a half reads of the history.
+
+With the products s_i . y_j (i <= j) at hand, each loop of the two-loop recursion is a small
+triangular solve, and the long vectors are needed in three sweeps:
+
+1. the steps S, for their products with the gradient and with the newest y;
+2. the changes Y, for r = H0 (g - Y alpha) and, while each tile is in cache, for Y . r;
+3. S again, for the direction -(r + S (alpha - beta)).
+
+No product of two y's is kept, so the diagonal H0 may change at any time. Arithmetic is in double
+precision, and sums run over fixed blocks, so results do not depend on the threads.
+"""
+
+include "vectors.pxi"
+
+cdef enum Sweep:
+    PRODUCTS
+    MIDDLE
+    DIRECTION
+    SQUARES
+
+
+cdef struct Job:
+    Space space
+    Sweep sweep
+    const View* steps
+    const View* changes
+    int64_t pairs
+    int64_t stale  # how many of the newest y's lack their products
+    char* gradient
+    char* diagonal
+    char* free
+    char* out
+    double gamma
+    double* weights  # one for each pair
+    double* sums  # `width` for each block
+    int64_t width
+
+
+cdef inline void add_rows(
+    double* tile, const View* rows, const double* weights, int64_t pairs, int64_t start,
+    int64_t count, const real* unused,
+) noexcept nogil:
+    # Four rows at a time keep several streams from memory going, and save loads of the tile.
+    cdef int64_t i, row = 0
+    cdef const real *a
+    cdef const real *b
+    cdef const real *c
+    cdef const real *d
+    cdef double wa, wb, wc, wd
+    while row + 4 <= pairs:
+        a, b = <real*>rows[row].data + start, <real*>rows[row + 1].data + start
+        c, d = <real*>rows[row + 2].data + start, <real*>rows[row + 3].data + start
+        wa, wb, wc, wd = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
+        for i in range(count):
+            tile[i] += (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
+        row += 4
+    while row < pairs:
+        a, wa = <real*>rows[row].data + start, weights[row]
+        for i in range(count):
+            tile[i] += wa * a[i]
+        row += 1
+
+
+cdef inline void add_dots(
+    double* sums, const View* rows, int64_t pairs, int64_t start, int64_t count,
+    const double* tile, const real* unused,
+) noexcept nogil:
+    cdef int64_t row
+    for row in range(pairs):
+        sums[row] += dot(<real*>rows[row].data + start, tile, count)
+
+
+cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real* out) noexcept nogil:
+    cdef double tile[TILE]
+    cdef const real* gradient = part(job.gradient, start, out)
+    cdef const real* free = part(job.free, start, out)
+    cdef const real* values
+    cdef double weight, gamma = job.gamma
+    cdef int64_t i, row, pairs = job.pairs
+    if job.sweep == PRODUCTS:
+        widen(gradient, free, count, tile)
+        add_dots(sums, job.steps, pairs, start, count, tile, out)
+        for row in range(pairs - job.stale, pairs):
+            sums += pairs
+            widen(<real*>job.changes[row].data + start, free, count, tile)
+            add_dots(sums, job.steps, row + 1, start, count, tile, out)
+    elif job.sweep == MIDDLE:
+        widen(gradient, <real*>NULL, count, tile)
+        add_rows(tile, job.changes, job.weights, pairs, start, count, out)
+        weigh(tile, part(job.diagonal, start, out), count)
+        weigh(tile, free, count)
+        for i in range(count):
+            tile[i] *= gamma
+            out[i] = <real>tile[i]
+        add_dots(sums, job.changes, pairs, start, count, tile, out)
+    elif job.sweep == DIRECTION:
+        widen(out, <real*>NULL, count, tile)
+        add_rows(tile, job.steps, job.weights, pairs, start, count, out)
+        weigh(tile, free, count)
+        for i in range(count):
+            out[i] = <real>-tile[i]
+        sums[0] -= dot(gradient, tile, count)
+        sums[1] = max(sums[1], peak(out, count))
+    else:
+        for i in range(count):
+            tile[i] = 0
+        for row in range(pairs):
+            values, weight = <real*>job.steps[row].data + start, job.weights[row]
+            for i in range(count):
+                tile[i] += (weight * values[i]) * (weight * values[i])
+        for i in range(count):
+            out[i] = <real>sqrt(tile[i])
+
+
+cdef void sweep_block(void* argument, int64_t block) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef double* sums = job.sums + block * job.width
+    cdef int64_t count, start = block * job.space.per_block
+    cdef int64_t stop = min(start + job.space.per_block, job.space.size)
+    while start < stop:
+        count = min(<int64_t>TILE, stop - start)
+        if job.space.kind == FLOAT64:
+            sweep_tile(job, sums, start, count, <double*>job.out + start)
+        else:
+            sweep_tile(job, sums, start, count, <float*>job.out + start)
+        start += count
+
+
+cdef void run(Job* job, Sweep sweep, int64_t width) noexcept nogil:
+    """Sweep, and leave the totals at the front of `job.sums`."""
+    cdef int64_t i, block
+    job.sweep, job.width = sweep, width
+    for i in range(job.space.blocks * width):
+        job.sums[i] = 0
+    run_blocks(sweep_block, job, job.space.blocks)
+    for block in range(1, job.space.blocks):
+        for i in range(width):
+            if sweep == DIRECTION and i == 1:
+                job.sums[i] = max(job.sums[i], job.sums[block * width + i])
+            else:
+                job.sums[i] += job.sums[block * width + i]
+
+
+cdef void two_loops(Job* job, double* products, int64_t stride) noexcept nogil:
+    """`products[j * stride + i]` is s_i . y_j. A pair without positive curvature is passed over."""
+    cdef int64_t i, j, pairs = job.pairs
+    cdef double* weights = job.weights
+    cdef double* row
+    if pairs:
+        run(job, PRODUCTS, pairs * (job.stale + 1))
+    for j in range(job.stale):
+        row = products + (pairs - job.stale + j) * stride
+        for i in range(pairs):
+            row[i] = job.sums[(j + 1) * pairs + i]
+    for j in range(pairs - 1, -1, -1):
+        row = products + j * stride
+        weights[j] = -job.sums[j] / row[j] if row[j] > 0 else 0
+        for i in range(j):
+            job.sums[i] += weights[j] * row[i]
+    run(job, MIDDLE, pairs)
+    for j in range(pairs):
+        row = products + j * stride
+        if row[j] > 0:
+            weights[j] = -weights[j] - (job.sums[j] + dot(row, weights, j)) / row[j]
+    run(job, DIRECTION, 2)
+
+
+cdef Views rows_of(list vectors, const Space* space):
+    cdef Views rows = Views(vectors, True)
+    cdef Py_ssize_t i
+    if not rows.complete:
+        raise TypeError("the kernels cannot reach these arrays")
+    for i in range(rows.count):
+        checked_data(&rows.items[i], space)
+    return rows
+
+
+def direction(
+    list steps, list changes, products, int64_t stale, gradient, double gamma, diagonal, free, out
+):
+    """Write the direction to `out`, and return its slope and its largest magnitude."""
+    cdef Job job
+    cdef View table
+    job.space = space_of(out, 2 * TILE)
+    cdef Views rows = rows_of(steps + changes, &job.space)
+    job.pairs, job.stale, job.gamma = len(steps), stale, gamma
+    view_of(products, &table)
+    if not (0 <= stale <= job.pairs == len(changes) and table.kind == FLOAT64 and table.ndim == 2
+            and min(table.shape[0], table.shape[1]) >= job.pairs and table.strides[1] == 8):
+        raise TypeError("the products do not fit the history")
+    job.steps, job.changes = rows.items, rows.items + job.pairs
+    job.gradient, job.out = data_of(gradient, &job.space), data_of(out, &job.space)
+    job.diagonal, job.free = data_of(diagonal, &job.space), data_of(free, &job.space)
+    job.weights = zeroed(job.pairs + (job.space.blocks + 1) * (job.pairs * (stale + 1) + 2))
+    job.sums = job.weights + job.pairs
+    with nogil:
+        two_loops(&job, <double*>table.data, table.strides[0] // 8)
+    cdef double slope = job.sums[0], reach = job.sums[1]
+    PyMem_Free(job.weights)
+    return slope, reach
+
+
+def root_sum_of_squares(list vectors, list weights, out):
+    """Write the root of the sum of `(weight * vector) ** 2` to `out`."""
+    cdef Job job
+    job.space = space_of(out, 2 * TILE)
+    cdef Views rows = rows_of(vectors, &job.space)
+    job.steps, job.pairs, job.out = rows.items, rows.count, data_of(out, &job.space)
+    job.gradient = job.free = NULL
+    job.sums = job.weights = zeroed(job.pairs)
+    try:
+        for row, (_, weight) in enumerate(zip(vectors, weights, strict=True)):
+            job.weights[row] = weight
+        with nogil:
+            run(&job, SQUARES, 0)
+    finally:
+        PyMem_Free(job.weights)

@@ -1,0 +1,104 @@
+# Flat, contiguous float32 or float64 vectors, as L-BFGS keeps them.
+
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+
+include "tiles.pxi"
+
+cdef enum:
+    # Each block has its own partial sums, so a limit on blocks keeps those small.
+    MOST_BLOCKS = 128
+
+
+cdef struct Space:
+    Kind kind
+    int64_t size
+    int64_t blocks
+    int64_t per_block
+
+
+cdef inline bint is_vector(const View* view) noexcept nogil:
+    return (view.ndim == 1 and (view.kind == FLOAT32 or view.kind == FLOAT64)
+            and (view.size < 2 or view.strides[0] == view.itemsize))
+
+
+cdef Space space_of(object vector, int64_t unit) except *:
+    """The vector's dtype and size, cut into blocks that are multiples of `unit`."""
+    cdef View view
+    view_of(vector, &view)
+    cdef int64_t per_block = unit * max(1, blocks_for(view.size, unit * MOST_BLOCKS))
+    return Space(view.kind, view.size, blocks_for(view.size, per_block), per_block)
+
+
+cdef char* checked_data(const View* view, const Space* space) except? NULL:
+    if view.kind == ABSENT:
+        return NULL
+    if not (is_vector(view) and view.kind == space.kind and view.size == space.size):
+        raise TypeError("the kernels need contiguous vectors of one dtype and size")
+    return view.data
+
+
+cdef char* data_of(object vector, const Space* space) except? NULL:
+    """NULL for None."""
+    cdef View view
+    view_of(vector, &view)
+    return checked_data(&view, space)
+
+
+cdef double* zeroed(int64_t count) except NULL:
+    cdef double* values = <double*>PyMem_Calloc(count + 1, sizeof(double))
+    if values == NULL:
+        raise MemoryError()
+    return values
+
+
+cdef inline double dot(const real* first, const double* second, int64_t count) noexcept nogil:
+    cdef double lanes[LANES]
+    cdef double total = 0
+    cdef int64_t i, lane, whole = count // LANES
+    if whole:
+        for lane in range(LANES):
+            lanes[lane] = 0
+        for i in range(whole):
+            for lane in range(LANES):
+                lanes[lane] += first[i * LANES + lane] * second[i * LANES + lane]
+        for lane in range(LANES // 4):
+            total += (lanes[lane] + lanes[lane + 4]) + (lanes[lane + 8] + lanes[lane + 12])
+    for i in range(whole * LANES, count):
+        total += first[i] * second[i]
+    return total
+
+
+cdef inline double peak(const real* values, int64_t count) noexcept nogil:
+    """The largest magnitude. Compared as integers, magnitudes keep their order and vectorise."""
+    cdef int32_t narrow = 0
+    cdef int64_t i, wide = 0
+    if real is float:
+        for i in range(count):
+            narrow = max(narrow, (<int32_t*>values)[i] & <int32_t>0x7FFFFFFF)
+        return bits_float(narrow)
+    else:
+        for i in range(count):
+            wide = max(wide, (<int64_t*>values)[i] & 0x7FFFFFFFFFFFFFFFLL)
+        return (<double*>&wide)[0]
+
+
+cdef inline void widen(const real* values, const real* weights, int64_t count, double* out) noexcept nogil:
+    """`values * weights`, where NULL weights are ones."""
+    cdef int64_t i
+    if weights == NULL:
+        for i in range(count):
+            out[i] = values[i]
+    else:
+        for i in range(count):
+            out[i] = <double>values[i] * weights[i]
+
+
+cdef inline void weigh(double* tile, const real* weights, int64_t count) noexcept nogil:
+    cdef int64_t i
+    if weights != NULL:
+        for i in range(count):
+            tile[i] *= weights[i]
+
+
+cdef inline real* part(char* vector, int64_t start, const real* unused) noexcept nogil:
+    return NULL if vector == NULL else <real*>vector + start
