@@ -1,0 +1,129 @@
+"""Bounds in the forms that `minimize` takes, as a box around the packed vector."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._backends.portable_lbfgs import Box
+from ..._errors import InvalidArgumentError
+from ..._libraries import NUMPY, Array, describe, find_library
+from ..._parameters import listing
+from ..._tree import Tree, named_leaves
+from .packing import Packing, is_number, is_numbers
+
+
+@np.errstate(all="ignore")
+def box_for(packing: Packing, bounds: Any, lower: Tree, upper: Tree) -> Box | None:
+    """None if nothing is bounded. Bounds are rounded inwards to the parameters' dtypes."""
+    if bounds is not None:
+        if lower is not None or upper is not None:
+            raise InvalidArgumentError("give bounds, or lower and upper, but not both")
+        sides = _scipy_sides(bounds, packing.size)
+        lows, highs = (_by_name(packing, "bounds", side) for side in sides)
+    elif lower is None and upper is None:
+        return None
+    else:
+        lows, highs = _by_name(packing, "lower", lower), _by_name(packing, "upper", upper)
+    xp = packing.library.xp
+    limits = {
+        name: _limits(packing, name, lows.get(name, -math.inf), highs.get(name, math.inf))
+        for name in packing.shapes
+    }
+    if not any(bool(xp.any(xp.isfinite(side))) for pair in limits.values() for side in pair):
+        return None
+    return Box(*(_packed(packing, {n: pair[i] for n, pair in limits.items()}) for i in (0, 1)))
+
+
+def _scipy_sides(bounds: Any, size: int) -> list[np.ndarray]:
+    try:
+        if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
+            pairs = np.stack(np.broadcast_arrays(bounds.lb, bounds.ub), axis=-1).reshape(-1, 2)
+        elif (library := find_library(bounds)) is not None and library is not NUMPY:
+            pairs = library.to_host(bounds)
+        else:
+            pairs = np.asarray(bounds if isinstance(bounds, np.ndarray) else list(bounds))
+        if pairs.ndim == 2 and pairs.shape[1] == 2 and len(pairs) in (1, size):
+            if pairs.dtype == object:
+                pairs = np.where(np.equal(pairs, np.array(None)), [-math.inf, math.inf], pairs)
+            return [side.reshape(()) if len(side) == 1 else side for side in pairs.astype(float).T]
+        found = f"shape {pairs.shape}"
+    except (TypeError, ValueError):
+        found = f"a {type(bounds).__name__} of something else"
+    raise InvalidArgumentError(
+        f"bounds must be scipy.optimize.Bounds or a (lower, upper) pair for each of the {size} "
+        f"variables, got {found}; for scalars, arrays and trees use lower= and upper="
+    )
+
+
+def _by_name(packing: Packing, label: str, side: Tree) -> dict[str, Any]:
+    """One side's value for each parameter. A flat array is laid over the packed vector."""
+    if is_numbers(side) and (len(packing.params) == 1 or len(side) == packing.size):
+        side = np.asarray(side, float)
+    library = find_library(side)
+    if library is not None and tuple(side.shape) == (packing.size,):
+        return packing.split(side)
+    if library is not None or is_number(side):
+        return dict.fromkeys(packing.shapes, side)
+    leaves = named_leaves(side)
+    if unknown := [name for name in leaves if name not in packing.params]:
+        raise InvalidArgumentError(
+            f"{label} names {listing(unknown)}, but x0 has {listing(packing.params)}"
+        )
+    return leaves
+
+
+def _limits(packing: Packing, name: str, lower: Any, upper: Any) -> tuple[Array, Array]:
+    library, xp, dtype = packing.library, packing.library.xp, packing.dtypes[name]
+    wide = library.widest("float", packing.device)
+    low, high = (_as_array(packing, name, side, wide) for side in (lower, upper))
+    if not bool(xp.all((low <= high) & (low < math.inf) & (high > -math.inf))):
+        raise InvalidArgumentError(
+            f"the bounds of {name!r} leave no room: a lower bound is above its upper bound, "
+            "or one is NaN or an infinity of the wrong sign"
+        )
+    if dtype == wide:
+        return low, high
+    nearest = library.astype(low, dtype)
+    low, high = _rounded(packing, low, dtype, math.inf), _rounded(packing, high, dtype, -math.inf)
+    # Where no value of the dtype lies between the bounds, the nearest has to do.
+    crossed = low > high
+    if bool(xp.any(crossed)):
+        return xp.where(crossed, nearest, low), xp.where(crossed, nearest, high)
+    return low, high
+
+
+def _as_array(packing: Packing, name: str, side: Any, dtype: str) -> Array:
+    library, source = packing.library, find_library(side)
+    if is_number(side) or source is NUMPY:
+        array = library.from_host(np.array(side, dtype), dtype, packing.device)
+    elif source is library and library.device(side) == packing.device:
+        array = library.astype(side, dtype)
+    else:
+        raise InvalidArgumentError(
+            f"a bound of {name!r} must be a number, a NumPy array or "
+            f"{describe(packing.params[name])}, got "
+            f"{type(side).__name__ if source is None else describe(side)}"
+        )
+    shape, given = packing.shapes[name], tuple(array.shape)
+    fits = all(size in (1, full) for size, full in zip(given[::-1], shape[::-1], strict=False))
+    if not fits or len(given) > len(shape):
+        raise InvalidArgumentError(f"a bound of {name!r} must broadcast to {shape}, got {given}")
+    return array
+
+
+def _rounded(packing: Packing, bound: Array, dtype: str, inwards: float) -> Array:
+    library, xp = packing.library, packing.library.xp
+    nearest = library.astype(bound, dtype)
+    back = xp.astype(nearest, bound.dtype)
+    outside = back < bound if inwards > 0 else back > bound
+    return xp.where(outside, xp.nextafter(nearest, xp.full_like(nearest, inwards)), nearest)
+
+
+def _packed(packing: Packing, sides: dict[str, Array]) -> Array:
+    library, xp = packing.library, packing.library.xp
+    if all(side.ndim == 0 for side in sides.values()):
+        values = {float(side) for side in sides.values()}
+        if len(values) == 1:
+            return library.asarray([*values], packing.dtype, packing.device)
+    return packing.pack({n: xp.broadcast_to(side, packing.shapes[n]) for n, side in sides.items()})

@@ -1,0 +1,162 @@
+"""`minimize`: its arguments, and the function that it evaluates."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import _scalars
+from ..._errors import InvalidArgumentError, NotDifferentiableError
+from ..._libraries import FLOATS, Array, dtype_name, find_library, is_integer, library_of
+from ..._parameters import Parameters
+from ..._tree import Tree, map_leaves, named_leaves, settle
+from .bounds import box_for
+from .descent import Descent
+from .history import History
+from .packing import PRECISIONS, Packing, is_number, is_numbers, loss_as_float, split_pair
+from .result import RUNNING, Result, Stop, StopReason
+from .walk import Walk
+
+_STOPPED = Stop(StopReason.CALLBACK, "the callback raised StopIteration")
+
+
+def minimize(
+    fun: Callable[..., Any],
+    x0: Parameters | Tree,
+    args: Any = (),
+    *,
+    jac: bool | Callable[..., Tree] | None = None,
+    bounds: Any = None,
+    lower: Tree = None,
+    upper: Tree = None,
+    tol: float | None = None,
+    max_iter: int = 15000,
+    max_eval: int = 15000,
+    history_size: int = 10,
+    callback: Callable[[Result], object] | None = None,
+) -> Result:
+    """Find a local minimum of a smooth function with L-BFGS, within bounds if any are given.
+
+    The work stays in the library, device and dtype of `x0`. There are no absolute thresholds, so
+    the scale of `fun` does not matter, and variables of very different scales are rescaled on the
+    way. A point where `fun` or its gradient is not finite counts as too long a step.
+
+    Args:
+        fun: Called as `fun(x, *args)` with new arrays in the structure of `x0`. Returns the loss.
+        x0: The start, which is not changed: an array or a tree. Integers and a flat list of
+            numbers become float64. To hold some leaves fixed, pass `Parameters` with `frozen`.
+        args: Further arguments of `fun` and `jac`.
+        jac: `None` to differentiate `fun`; `True` if `fun` returns `(loss, gradient)`; or a
+            function, called like `fun`, that returns the gradient.
+        bounds: A `(lower, upper)` pair for each variable, with `None` for no bound, or a
+            `scipy.optimize.Bounds`.
+        lower: Instead of `bounds`: a number, an array, or a tree of those that may leave out
+            unbounded leaves. `fun` is never called outside the bounds; equal ones fix a variable.
+        upper: Like `lower`.
+        tol: Stop once the loss's relative decrease stays below this. By default the run goes on
+            until the dtype's precision allows no more progress.
+        max_iter: The most iterations.
+        max_eval: The most calls of `fun`.
+        history_size: The most curvature pairs kept, at two vectors each.
+        callback: Called with a `Result` after each iteration. It may raise `StopIteration`.
+
+    Example:
+        >>> def bowl(x):
+        ...     return np.sum((x - [1.0, -2.0]) ** 2), 2 * (x - [1.0, -2.0])
+        >>> result = ga.minimize(bowl, [5, 5], jac=True, lower=0)
+        >>> result.x.round(6), result.success
+        (array([1., 0.]), True)
+    """
+    tol = 0.0 if tol is None else _scalars.in_range("tol", tol)
+    max_iter = _scalars.integer("max_iter", max_iter)
+    max_eval = _scalars.integer("max_eval", max_eval, 1)
+    history = History(_scalars.integer("history_size", history_size))
+    if not callable(fun) or not (callback is None or callable(callback)):
+        raise InvalidArgumentError(f"fun and callback must be callable, got {fun!r}, {callback!r}")
+    packing = Packing(_start(x0))
+    box = box_for(packing, bounds, lower, upper)
+    objective = _with_gradient(fun, jac, packing.params)
+    args = args if isinstance(args, tuple) else (args,)
+
+    def evaluate(point: Array) -> tuple[float, Array]:
+        loss, grads = objective(packing.point_tree(point), *args)
+        if not walk.evaluations and find_library(loss) is not None:
+            descent.precision = max(descent.precision, PRECISIONS.get(dtype_name(loss), 0.0))
+        return loss_as_float(loss), packing.gradient(grads)
+
+    def report(x: Array, gradient: Array, stop: Stop) -> Result:
+        point, slopes = packing.point_tree(x), packing.gradient_tree(gradient)
+        return Result(point, walk.loss, slopes, descent.iterations, walk.evaluations, *stop)
+
+    def observe() -> Stop | None:
+        assert callback is not None
+        copy = packing.library.copy
+        try:
+            callback(report(copy(walk.x), copy(walk.gradient), RUNNING))
+        except StopIteration:
+            return _STOPPED
+        return None
+
+    walk = Walk(packing, history, evaluate, packing.pack(packing.params._trainable), box)
+    descent = Descent(walk, tol, max_iter, max_eval, None if callback is None else observe)
+    stop = descent.run()
+    return report(walk.x, walk.gradient, stop)
+
+
+def _start(x0: Parameters | Tree) -> Parameters:
+    """`x0` as float arrays. They are only read, and one that appears twice is two variables."""
+    if isinstance(x0, Parameters):
+        if len(x0._distinct()) < len(x0):
+            raise InvalidArgumentError("x0 has tied parameters; LBFGS takes those, minimize not")
+        return x0
+    tree = np.array(x0, np.float64) if is_numbers(x0) else settle(x0)
+    arrays = [v for v in named_leaves(tree).values() if not is_number(v) and find_library(v)]
+    # Bare numbers join the arrays beside them.
+    like = next((array for array in arrays if dtype_name(array) in FLOATS), np.zeros(()))
+
+    def as_floats(name: str, leaf: Any) -> Any:
+        library = find_library(leaf)
+        if library is None:
+            if not is_number(leaf):
+                return leaf
+            library = library_of(like)
+            return library.asarray(float(leaf), dtype_name(like), library.device(like))
+        if is_integer(dtype_name(leaf)):
+            return library.astype(leaf, library.widest("float", library.device(leaf)))
+        return leaf
+
+    params = Parameters(map_leaves(as_floats, tree))
+    if len(params._distinct()) == len(params):
+        return params
+    frozen = [name for name in params if params._first_name[name] not in params._trainable]
+    return Parameters(map_leaves(lambda _, a: library_of(a).copy(a), params.tree), frozen)
+
+
+def _with_gradient(
+    fun: Callable[..., Any], jac: Any, params: Parameters
+) -> Callable[..., tuple[Any, Tree]]:
+    if jac is True:
+        return lambda *arguments: split_pair(fun(*arguments), "with jac=True, fun")
+    if callable(jac):
+
+        def separately(x: Tree, *args: Any) -> tuple[Any, Tree]:
+            # Each gets its own x, in case it writes to it.
+            copied = map_leaves(lambda _, leaf: library_of(leaf).copy(leaf), x)
+            return fun(copied, *args), jac(x, *args)
+
+        return separately
+    if jac is not None and jac is not False:
+        raise InvalidArgumentError(f"jac must be None, True or a function, got {jac!r}")
+
+    def differentiated(*arguments: Any) -> tuple[Any, Tree]:
+        from ... import value_and_grad
+
+        try:
+            return value_and_grad(fun)(*arguments)
+        except NotDifferentiableError as error:
+            raise NotDifferentiableError(
+                f"minimize cannot differentiate fun: {error}. Supply the gradient through jac: "
+                "True if fun returns (loss, gradient), or a function"
+            ) from error
+
+    return differentiated

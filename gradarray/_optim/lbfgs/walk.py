@@ -1,0 +1,134 @@
+"""The vectors of a run, and the moves of an iteration that `LBFGS` and `minimize` share."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._backends import backend_for
+from ..._backends.cpu_lbfgs import vectors_for
+from ..._backends.portable_lbfgs import Box
+from ..._libraries import Array
+from .history import History
+from .line_search import Outcome
+from .packing import Packing
+
+
+class Walk:
+    """An accepted point `x`, and the line from it along `direction`.
+
+    `evaluate` gets a new vector every time, to keep or change as it likes. The gradient that it
+    returns is only borrowed, as `latest`, until the next evaluation.
+    """
+
+    def __init__(
+        self,
+        packing: Packing,
+        history: History,
+        evaluate: Callable[[Array], tuple[float, Array]],
+        x: Array,
+        box: Box | None = None,
+    ) -> None:
+        self.packing, self.history, self.box, self.x = packing, history, box, x
+        self.vectors = vectors_for(x)
+        self._evaluate = evaluate
+        self.evaluations = 0
+        self.loss = math.nan
+        self.latest: Array = None
+        # The gradient where the line starts, in memory of our own.
+        self.gradient: Array = None
+        # After a move, this is the step that was really taken.
+        self.direction: Array = None
+        self.free: Array | None = None if box is None else packing.zeros()
+        self._spare: Array | None = None
+
+    def start(self) -> float:
+        """Evaluate at `x`. Returns the gradient's largest magnitude, or NaN if there is no use."""
+        self.loss = self._call(self.packing.library.copy(self.x))
+        return self.norm(self.latest, math.inf) if math.isfinite(self.loss) else math.nan
+
+    def _call(self, point: Array) -> float:
+        self.latest = None
+        loss, gradient = self._evaluate(point)
+        self.evaluations += 1
+        self.latest = self.vectors.readable(gradient)
+        return loss
+
+    def norm(self, vector: Array, order: float) -> float:
+        return float(backend_for(vector).norm([vector], order))
+
+    def adopt_gradient(self) -> None:
+        """Take `latest` as the gradient, without learning from its change."""
+        self.gradient = self.vectors.copy(self.latest, self.gradient)
+
+    def learn(self, least_curvature: float) -> float:
+        """Take `latest` as the gradient, and keep the last step's pair if it curves enough.
+
+        Returns the sum of `abs(x * gradient)`: how much the loss changes with relative error in x.
+        """
+        history = self.history
+        self.gradient, change, curvature, stretch, sensitivity = self.vectors.difference(
+            self.x,
+            self.direction,
+            self.gradient,
+            self.latest,
+            history.gamma,
+            history.diagonal,
+            self.free,
+            self._spare,
+        )
+        gamma = history.gamma * (curvature / stretch) if stretch > 0 else math.nan
+        if curvature > least_curvature and 0 < gamma < math.inf:
+            history.gamma = gamma
+            self.direction, self._spare = history.push(self.direction, change)
+        else:
+            self._spare = change
+        return sensitivity
+
+    @np.errstate(all="ignore")
+    def sensitivity(self) -> float:
+        """What `learn` returns, for `latest`."""
+        return self.norm(self.x * self.latest, 1)
+
+    def find_free(self) -> None:
+        history = self.history
+        if self.box is not None:
+            self.free, changed = self.vectors.find_free(
+                self.x, self.gradient, history.gamma, history.diagonal, self.box, self.free
+            )
+            if changed:
+                history.forget_products()
+
+    def aim(self) -> tuple[float, float]:
+        """Choose the direction. Returns the slope along it and its largest magnitude."""
+        history, vectors, box = self.history, self.vectors, self.box
+        self.find_free()
+        self.direction, slope, reach = history.direction(
+            vectors, self.gradient, self.free, self.direction
+        )
+        if box is not None:
+            self.direction, slope, reach = vectors.confine(
+                self.x, self.direction, self.gradient, box, self.free
+            )
+        return slope, reach
+
+    def probe(self, length: float) -> tuple[float, float]:
+        loss = self._call(self.vectors.move(self.x, self.direction, length, self.box))
+        return loss, self.vectors.slope(self.x, self.direction, length, self.box, self.latest)
+
+    def keep(self) -> None:
+        self._spare = self.vectors.copy(self.latest, self._spare)
+
+    def accept(self, outcome: Outcome) -> tuple[float, float]:
+        """Move to a search's best trial. Returns the largest magnitude in the step and in `x`."""
+        if outcome.best is not outcome.trials[-1]:
+            self.latest = self._spare
+        length, packing = outcome.best.length, self.packing
+        if packing.rounds:
+            point = self.vectors.move(self.x, self.direction, length, self.box)
+            moved = self.vectors.arrive(self.x, packing.pack(packing.unpack(point)))
+        else:
+            moved = self.vectors.advance(self.x, self.direction, length, self.box)
+        self.x, self.direction, stride, extent = moved
+        self.loss = outcome.best.loss
+        return stride, extent
