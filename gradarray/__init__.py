@@ -20,6 +20,7 @@ from ._optim.adagrad import Adagrad
 from ._optim.adam import Adam, AdamW
 from ._optim.base import Optimizer
 from ._optim.combined import combine
+from ._optim.lbfgs import LBFGS, Result, StopReason, minimize
 from ._optim.loss_scaler import LossScaler
 from ._optim.rmsprop import RMSprop
 from ._optim.row_adagrad import RowAdagrad
@@ -32,6 +33,7 @@ from ._sparse import SparseRows
 __version__ = "0.1.0"
 
 __all__ = [
+    "LBFGS",
     "SGD",
     "Adagrad",
     "Adam",
@@ -49,16 +51,19 @@ __all__ = [
     "Parameters",
     "QuantizedGradientError",
     "RMSprop",
+    "Result",
     "RowAdagrad",
     "RowIndexError",
     "RuntimeInfo",
     "SparseRows",
     "StepInfo",
+    "StopReason",
     "TapeConsumedError",
     "UnknownParametersError",
     "ValidationError",
     "combine",
     "load",
+    "minimize",
     "runtime_info",
     "save",
     "set_backend",

@@ -255,9 +255,11 @@ def bounded():
         Problem("Rosenbrock 50 in a box", rosenbrock, rosenbrock_start(50), None, -0.5, 0.8),
         Problem("nonnegative least squares", least_squares(200, 100, 0), np.zeros(100), lower=0.0),
         Problem("the same, correlated", least_squares(120, 100, 1, 2.0), np.ones(100), lower=0.0),
-        Problem("least squares in a box", least_squares(80, 100, 2), np.zeros(100), None, -0.7, 0.7),
+        Problem(
+            "least squares in a box", least_squares(80, 100, 2), np.zeros(100), None, -0.7, 0.7
+        ),
         Problem("torsion", membrane, np.zeros(900), None, -rim, rim),
         Problem("nonnegative factorisation", *_factorisation(20, 15, 3), lower=0.0),
         Problem("logistic in a box", logistic(500, 50, 0, 1).fun, np.zeros(50), None, -0.3, 0.3),
-        Problem("badly scaled logistic, w >= 0", scaled.fun, scaled.x0, lower=0.0),
+        Problem("badly scaled logistic, w <= 0", scaled.fun, scaled.x0, upper=0.0),
     ]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from . import result as stops
-from .line_search import CURVATURE, Outcome, search
+from .line_search import Outcome, search
 from .result import Stop, StopReason
 from .scaling import refit_diagonal, relative_diagonal
 from .walk import Walk
@@ -70,7 +70,9 @@ class Descent:
             else:
                 verdicts.append(verdict)
                 if len(verdicts) >= (3 if gains else 2):
-                    return next((v for v in verdicts[::-1] if v.reason != StopReason.CONVERGED), verdict)
+                    return next(
+                        (v for v in verdicts[::-1] if v.reason != StopReason.CONVERGED), verdict
+                    )
             relative = not relative
 
     def _leg(self, relative: bool) -> tuple[Stop, bool]:
@@ -114,10 +116,9 @@ class Descent:
             if self._observe is not None and (stop := self._observe()) is not None:
                 return stop, True
             self._longest_stride = max(self._longest_stride, stride)
-            vanishing = (
-                stride <= precision**2 * self._longest_stride
-                and abs(walk.loss) <= precision**2 * abs(self._first_loss)
-            )
+            vanishing = stride <= precision**2 * self._longest_stride and abs(
+                walk.loss
+            ) <= precision**2 * abs(self._first_loss)
             enough = max(noise, self._tol * abs(walk.loss))
             promise = -slope * outcome.best.length
             if self._marked_loss - walk.loss > enough and not vanishing:

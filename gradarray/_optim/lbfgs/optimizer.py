@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 from ... import _scalars
 from ..._errors import CheckpointError, InvalidArgumentError, InvalidScalarError
-from ..._libraries import Array, library_of
+from ..._libraries import Array
 from ..._parameters import Parameters, as_parameters
 from ..._state import State, Stateful, check_keys, check_kind, check_source, copy_into
 from ..._tree import Tree
@@ -218,15 +218,8 @@ class LBFGS(Stateful):
 
     def to_device(self, device: Any) -> Self:
         """A new optimizer with copies of the parameters and state on `device`."""
-
-        def moved(array: Array) -> Array:
-            library = library_of(array)
-            return library.copy(library.to_device(array, device))
-
         new = copy.copy(self)
-        new._params = self._params._replaced(
-            {name: moved(array) for name, array in self._params._distinct().items()}
-        )
+        new._params = self._params._copied_to(device)
         new._packing = Packing(new._params)
         new.load_state_dict(self._live_state())
         return new
@@ -274,7 +267,9 @@ class LBFGS(Stateful):
         for age in ages:
             check_keys(f"pair {age} of the history", stored[age], ("s", "y"))
             for key in "sy":
-                check_source(f"{key} of pair {age}", stored[age][key], (packing.size,), packing.dtype)
+                check_source(
+                    f"{key} of pair {age}", stored[age][key], (packing.size,), packing.dtype
+                )
         pending = {key: state[key] for key in ("last_step", "last_gradient")}
         if all(source is None for source in pending.values()):
             pending = {}

@@ -38,7 +38,9 @@ class Packing:
         self.precision = max(PRECISIONS[dtype] for dtype in (self.dtype, *self.dtypes.values()))
         ends = [0, *itertools.accumulate(map(math.prod, self.shapes.values()))]
         self.size = ends[-1]
-        self._places = dict(zip(arrays, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
+        self._places = dict(
+            zip(arrays, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
+        )
         self._is_bare = bool(arrays) and find_library(params.tree) is not None
         self._is_flat = self._is_bare and first.ndim == 1 and not self.rounds
 
@@ -103,7 +105,12 @@ class Packing:
                 check_entry(name, entry)
                 groups.setdefault(first, []).append(entry)
         dense = {name: self._dense(group) for name, group in groups.items()}
-        if self._is_bare and dense and not self.rounds and dtype_name(dense[BARE_NAME]) == self.dtype:
+        if (
+            self._is_bare
+            and dense
+            and not self.rounds
+            and dtype_name(dense[BARE_NAME]) == self.dtype
+        ):
             return library.xp.reshape(library.detach(dense[BARE_NAME]), (-1,))
         return self.pack(dense)
 

@@ -7,9 +7,10 @@ import numpy as np
 from ..._libraries import Array
 from .walk import Walk
 
-# A diagonal must fit the history this many times better than the one in use to replace it. Fitted
-# to a few pairs it is noisy, and on a well-scaled problem it would do harm.
-LEAST_GAIN = 2.0
+# How many times better a diagonal must fit the history to be taken up, and to replace another.
+# Fitted to a few pairs it is noisy, and on a well-scaled problem it would do harm.
+_GAIN_TO_ADOPT = 4.0
+_GAIN_TO_REPLACE = 2.0
 
 
 @np.errstate(all="ignore")
@@ -31,7 +32,8 @@ def refit_diagonal(walk: Walk) -> None:
     else:
         step_size = walk.norm(steps / xp.sqrt(old), 2)
         change_size = walk.norm(changes * xp.sqrt(old), 2)
-    if not 0 < LEAST_GAIN * best < step_size * change_size < math.inf:
+    gain = _GAIN_TO_ADOPT if old is None else _GAIN_TO_REPLACE
+    if not 0 < gain * best < step_size * change_size < math.inf:
         return
     # The diagonal has no units: gamma carries them.
     gamma = step_size / change_size
