@@ -313,3 +313,19 @@ def test_memory_follows_the_batch_and_state_is_four_bytes_a_row(lib):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50_000
+
+
+@pytest.mark.parametrize("width", [1, 7, 16, 129, 1024])
+def test_sparse_float32_tables_without_options(lib, width):
+    rng = np.random.default_rng(width)
+    table, acc = rng.normal(size=(700, width)).astype("f4").astype("f8"), np.zeros(700)
+    opt = ga.RowAdagrad(lib.array(table, "float32"), lr=0.5, decay=0.75)
+    for _ in range(2):
+        values = rng.integers(-2, 3, (900, width)) * rng.integers(0, 2, (900, 1))
+        grad = ga.SparseRows(
+            lib.array(rng.integers(0, 700, 900)), lib.array(values, "float32"), table.shape
+        )
+        opt.step(grad, grad_scale=4)
+        by_the_formula(table, None, acc, host(grad).astype("f8") / 4, None, np.ones(700), 0.5, 0.75)
+    assert_close(opt.params, table, 1e-5, 1e-6)
+    assert_close(opt.accumulator("x"), acc)

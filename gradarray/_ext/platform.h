@@ -4,7 +4,12 @@
 
 #include <stdint.h>
 
-#define ga_prefetch(address) __builtin_prefetch((address), 0, 3)
+/* Without the empty asm, GCC deletes a loop that does nothing but prefetch. */
+static inline void ga_prefetch(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+    __asm__ __volatile__("");
+}
+
 #define ga_claim(counter) __atomic_fetch_add((counter), 1, __ATOMIC_RELAXED)
 #define ga_peek(value) __atomic_load_n((value), __ATOMIC_ACQUIRE)
 #define ga_add(value, change) __atomic_add_fetch((value), (change), __ATOMIC_ACQ_REL)

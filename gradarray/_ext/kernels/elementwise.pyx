@@ -219,15 +219,15 @@ cdef void rows_block(void* job, int64_t block) noexcept nogil:
 
 cdef void update_groups(const RowsJob* job, int64_t block, real* buffers) noexcept nogil:
     cdef int64_t width = job.flats[0].size, per_block = rows_per_block(width)
-    cdef int64_t group, row, ahead, tile, start, count
+    cdef int64_t group, row, tile, start, count
     cdef char* bases[MAX_WRITTEN]
     cdef int i
     for group in range(block * per_block, min((block + 1) * per_block, job.gradient.groups)):
-        row, ahead = row_of(&job.gradient, group), prefetch_ahead(&job.gradient, group)
+        row = row_of(&job.gradient, group)
+        prefetch_group(job, group + FAR_AHEAD)
+        prefetch_group(job, group + NEAR_AHEAD)
         for i in range(job.written):
             bases[i] = row_at(&job.tables[i], row)
-            if ahead >= 0:
-                prefetch_row(&job.tables[i], ahead)
         for tile in range(blocks_for(width, TILE)):
             start = tile * TILE
             count = min(<int64_t>TILE, width - start)
@@ -237,3 +237,10 @@ cdef void update_groups(const RowsJob* job, int64_t block, real* buffers) noexce
                 load_group(&job.gradient, group, start, count, job.progress.scale.on_load, buffers),
                 buffers + TILE,
             )
+
+
+cdef inline void prefetch_group(const RowsJob* job, int64_t group) noexcept nogil:
+    cdef int64_t row = row_ahead(&job.gradient, group)
+    cdef int i
+    for i in range(job.written if row >= 0 else 0):
+        prefetch_row(&job.tables[i], row)

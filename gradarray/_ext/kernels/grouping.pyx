@@ -30,62 +30,62 @@ def group(indices, int64_t height):
     """`(rows, starts, order)` for 1-D indices, or None if one is outside [0, height)."""
     cdef View view
     view_of(indices, &view)
-    cdef int64_t count = view.size, position, groups = 0, room = count + 1
+    cdef int64_t count = view.size, position, row, groups = 0
     cdef bint outside = False, ascending = True
-    scratch = np.empty((4, room), np.int64)
-    cdef int64_t* base = <int64_t*>int64_data(scratch)
-    cdef int64_t* keys = base
-    cdef int64_t* order = base + room
-    cdef int64_t* starts
-    cdef int half = 0
+    scratch = np.empty((4, count + 1), np.int64)
+    cdef int64_t* keys = <int64_t*>int64_data(scratch)
+    cdef int64_t* order = keys + (count + 1)
+    cdef int64_t* starts = order + (count + 1)
+    cdef int64_t* rows = starts + (count + 1)
     with nogil:
         # The copy is what gets checked, so another thread cannot slip a bad index in later.
+        row = 0
         for position in range(count):
-            keys[position] = index_at(&view, position)
-            order[position] = position
+            keys[position], order[position] = index_at(&view, position), position
             outside |= <uint64_t>keys[position] >= <uint64_t>height
-            ascending &= position == 0 or keys[position - 1] <= keys[position]
+            ascending &= row <= keys[position]
+            row = keys[position]
         if not (outside or ascending):
-            half = radix_sort(base, count, room, height)
-        keys, starts = base + 2 * half * room, base + 2 * (1 - half) * room
+            sort_positions(keys, count, height, order, starts)
+        row = -1
         for position in range(count):
-            if groups == 0 or keys[position] != keys[groups - 1]:
-                keys[groups], starts[groups] = keys[position], position
-                groups += 1
+            # Written without a branch: with skewed indices it could not be predicted.
+            rows[groups], starts[groups] = keys[order[position]], position
+            groups += keys[order[position]] != row
+            row = keys[order[position]]
         starts[groups] = count
-    if outside:
-        return None
-    return scratch[2 * half, :groups], scratch[2 - 2 * half, : groups + 1], scratch[2 * half + 1]
+    return None if outside else (scratch[3, :groups], scratch[2, : groups + 1], scratch[1])
 
 
-cdef int radix_sort(int64_t* base, int64_t count, int64_t room, int64_t height) noexcept nogil:
-    """Sort the keys and order in one half of the scratch, stably. Returns the half they end in."""
+cdef void sort_positions(
+    const int64_t* keys, int64_t count, int64_t height, int64_t* order, int64_t* spare
+) noexcept nogil:
+    """Fill `order` with the positions of the keys in increasing order, equal ones as listed."""
     cdef int64_t places[1 << MAX_DIGIT_BITS]
-    cdef int64_t i, digit, place, total
-    cdef int64_t* source
-    cdef int64_t* target
-    cdef int bits = 1, shift, half = 0
+    cdef int64_t i, digit, position, total
+    cdef int bits = 1, shift, sweep
     while (height - 1) >> bits:
         bits += 1
-    cdef int passes = blocks_for(bits, MAX_DIGIT_BITS if count > 1024 else 7)
-    cdef int digit_bits = blocks_for(bits, passes)
+    cdef int sweeps = blocks_for(bits, MAX_DIGIT_BITS if count > 1024 else 7)
+    cdef int digit_bits = blocks_for(bits, sweeps)
     cdef int64_t mask = (1 << digit_bits) - 1
-    for shift in range(passes):
-        shift *= digit_bits
-        source, target = base + 2 * half * room, base + 2 * (1 - half) * room
+    # The two buffers take turns, arranged so that the last sweep writes to `order`.
+    cdef int64_t* target = order if sweeps % 2 else spare
+    cdef int64_t* source = spare if sweeps % 2 else order
+    for sweep in range(sweeps):
+        shift = sweep * digit_bits
         memset(places, 0, (mask + 1) * sizeof(int64_t))
         for i in range(count):
-            places[(source[i] >> shift) & mask] += 1
+            places[(keys[i] >> shift) & mask] += 1
         total = 0
         for digit in range(mask + 1):
             places[digit], total = total, total + places[digit]
         for i in range(count):
-            digit = (source[i] >> shift) & mask
-            place = places[digit]
-            places[digit] = place + 1
-            target[place], target[room + place] = source[i], source[room + i]
-        half = 1 - half
-    return half
+            position = source[i] if sweep else i
+            digit = (keys[position] >> shift) & mask
+            target[places[digit]] = position
+            places[digit] += 1
+        source, target = target, source
 
 
 cdef struct MergeJob:
@@ -117,7 +117,6 @@ cdef void merge_groups(const MergeJob* job, int64_t block, real* buffer) noexcep
     cdef const real* values
     cdef real* out
     for group in range(block * per_block, min((block + 1) * per_block, job.merged.height)):
-        prefetch_ahead(&job.gradient, group)
         for tile in range(blocks_for(width, TILE)):
             count = min(<int64_t>TILE, width - tile * TILE)
             values = load_group(&job.gradient, group, tile * TILE, count, 1, buffer)

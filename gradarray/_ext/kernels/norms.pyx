@@ -183,7 +183,6 @@ cdef void rows_block(void* argument, int64_t block) noexcept nogil:
     cdef int64_t width = gradient.values.row.size, per_block = rows_per_block(width)
     cdef int64_t group, tile, count
     for group in range(block * per_block, min((block + 1) * per_block, gradient.groups)):
-        prefetch_ahead(gradient, group)
         if is_masked(&job.mask, row_of(gradient, group)):
             continue
         for tile in range(blocks_for(width, TILE)):

@@ -10,6 +10,16 @@ include "rows.pxi"
 include "scaling.pxi"
 
 
+cdef enum:
+    ROWS_AT_ONCE = 4
+
+cdef struct Visit:
+    int64_t row
+    int64_t group, bias_group  # -1 where that gradient does not list the row
+    bint masked
+    double squares, rate
+    const void* gradient  # its last tile
+
 cdef struct Job:
     Table table, bias, accumulator, mask, row_sq
     RowGradient gradient, bias_gradient
@@ -68,93 +78,165 @@ cdef inline int64_t row_or_end(const RowGradient* gradient, int64_t group, int64
 
 
 cdef void update_block(void* job, int64_t block) noexcept nogil:
-    cdef double buffers[2 * TILE]
+    cdef double buffers[3 * TILE]
     if (<Job*>job).table.row.kind == FLOAT64:
         update_rows(<Job*>job, block, <double*>buffers)
+    elif is_plain(<Job*>job):
+        update_plain_rows(<Job*>job, block, <float*>buffers)
     else:
         update_rows(<Job*>job, block, <float*>buffers)
 
 
+cdef inline bint is_plain(const Job* job) noexcept nogil:
+    return (
+        job.gradient.rows != NULL and job.table.row.size <= TILE and job.scale.on_load == 1
+        and job.bias.height == job.mask.height == job.row_sq.height == 0
+        and is_direct(&job.table.row, <float*>NULL) and job.accumulator.row.kind == FLOAT32
+        and is_direct(&job.gradient.values.row, <float*>NULL)
+    )
+
+
+cdef void update_plain_rows(const Job* job, int64_t block, float* buffer) noexcept nogil:
+    """The usual case, sparse contiguous float32 rows with no options, in few instructions.
+
+    The fewer there are for each row, the more rows the processor has in flight from memory.
+    """
+    cdef Table table = job.table, values = job.gradient.values, accumulator = job.accumulator
+    cdef const int64_t* rows = job.gradient.rows
+    cdef const int64_t* starts = job.gradient.starts
+    cdef const int64_t* order = job.gradient.order
+    cdef int64_t group, entry, ahead, groups = job.gradient.groups, width = table.row.size
+    cdef int64_t per_block = rows_per_block(width)
+    cdef double weight = job.scale.in_loop * job.scale.in_loop / max(width, 1), gain, total
+    cdef const float* gradient
+    cdef float* stored
+    for group in range(block * per_block, min((block + 1) * per_block, groups)):
+        entry, ahead = starts[group], min(group + FAR_AHEAD, groups - 1)
+        prefetch_entry(&values, order, entry + FAR_AHEAD)
+        prefetch_row(&table, rows[ahead])
+        ga_prefetch(row_at(&accumulator, rows[ahead]))
+        gradient = <float*>row_at(&values, order[entry])
+        if starts[group + 1] - entry > 1:
+            sum_repeats(&job.gradient, group, 0, width, 1, buffer)
+            gradient = buffer
+        gain = sum_of_squares(gradient, width) * weight
+        prefetch_entry(&values, order, entry + NEAR_AHEAD)
+        prefetch_row(&table, rows[min(group + NEAR_AHEAD, groups - 1)])
+        if gain != 0:
+            stored = <float*>row_at(&accumulator, rows[group])
+            total = stored[0] + gain
+            stored[0] = <float>total
+            descend(<float*>row_at(&table, rows[group]), gradient, width, <float>job.decay,
+                    <float>(job.lr / (sqrt(total) + job.eps)), <float>job.scale.in_loop)
+
+
 cdef void update_rows(const Job* job, int64_t block, real* buffers) noexcept nogil:
-    """Walk the table's and the bias's groups together, over this block's range of rows."""
-    cdef int64_t per_block = rows_per_block(job.table.row.size), height = job.table.height
+    """Walk the table's and the bias's groups together, over this block's range of rows.
+
+    A few rows go through each stage together. One row alone would leave the processor waiting
+    on a chain of sum, root and division.
+    """
+    cdef int64_t width = job.table.row.size, per_block = rows_per_block(width)
     cdef int64_t row = 0 if block == 0 else row_of(job.longer, block * per_block)
-    cdef int64_t end = row_or_end(job.longer, (block + 1) * per_block, height)
+    cdef int64_t end = row_or_end(job.longer, (block + 1) * per_block, job.table.height)
     cdef int64_t group = groups_before(&job.gradient, row)
     cdef int64_t bias_group = groups_before(&job.bias_gradient, row)
-    cdef int64_t table_row, bias_row, ahead
-    while True:
-        table_row = row_or_end(&job.gradient, group, end)
-        bias_row = row_or_end(&job.bias_gradient, bias_group, end)
-        row = min(table_row, bias_row)
-        if row >= end:
-            return
-        ahead = prefetch_ahead(&job.gradient, group)
-        if ahead >= 0:
-            prefetch_row(&job.table, ahead)
-            ga_prefetch(row_at(&job.accumulator, ahead))
-            if job.bias.height:
-                ga_prefetch(row_at(&job.bias, ahead))
-        update_row(job, row, group if table_row == row else -1,
-                   bias_group if bias_row == row else -1, buffers)
-        group += table_row == row
-        bias_group += bias_row == row
+    cdef int64_t table_row, bias_row, i, count = 1
+    cdef int64_t at_once = max(1, min(<int64_t>ROWS_AT_ONCE, 2 * TILE // max(width, 1)))
+    cdef Visit visits[ROWS_AT_ONCE]
+    cdef real* scratch = buffers + 2 * TILE
+    while count:
+        count = 0
+        while count < at_once:
+            table_row = row_or_end(&job.gradient, group, end)
+            bias_row = row_or_end(&job.bias_gradient, bias_group, end)
+            row = min(table_row, bias_row)
+            if row >= end:
+                break
+            visits[count].row = row
+            visits[count].group = group if table_row == row else -1
+            visits[count].bias_group = bias_group if bias_row == row else -1
+            group += table_row == row
+            bias_group += bias_row == row
+            count += 1
+        for i in range(count):
+            prefetch_group(job, visits[i].group, FAR_AHEAD)
+            measure(job, &visits[i], buffers + i * width, scratch)
+        for i in range(count):
+            set_rate(job, &visits[i])
+        for i in range(count):
+            prefetch_group(job, visits[i].group, NEAR_AHEAD)
+            if visits[i].squares != 0:
+                move_row(job, &visits[i], buffers, scratch)
 
 
-cdef inline void update_row(
-    const Job* job, int64_t row, int64_t group, int64_t bias_group, real* buffers
-) noexcept nogil:
-    cdef int64_t i, tile, count, width = job.table.row.size, tiles = blocks_for(width, TILE)
-    cdef bint masked = is_masked(&job.mask, row)
-    cdef double squares = 0, bias_gradient = 0, bias_buffer, gain, total, rate
-    cdef const real* gradient = NULL
-    cdef real* values
-    cdef real kept, stride
-    cdef char* at
+cdef inline void prefetch_group(const Job* job, int64_t group, int64_t ahead) noexcept nogil:
+    cdef int64_t row = row_ahead(&job.gradient, group + ahead) if group >= 0 else -1
+    if row >= 0:
+        prefetch_row(&job.table, row)
+        ga_prefetch(row_at(&job.accumulator, row))
+        if job.bias.height:
+            ga_prefetch(row_at(&job.bias, row))
 
-    if group >= 0 and not masked:
-        for tile in range(tiles):
-            count = min(<int64_t>TILE, width - tile * TILE)
-            gradient = load_group(&job.gradient, group, tile * TILE, count, job.scale.on_load, buffers)
-            if sizeof(real) == 8 and job.scale.in_loop != 1:
-                # Squaring first could overflow where the clipped gradient is harmless.
-                for i in range(count):
-                    buffers[TILE + i] = gradient[i] * job.scale.in_loop
-                squares += sum_of_squares(buffers + TILE, count)
-            else:
-                squares += sum_of_squares(gradient, count) * job.scale.in_loop * job.scale.in_loop
-    if bias_group >= 0:
-        bias_gradient = load_group(&job.bias_gradient, bias_group, 0, 1, job.factor, &bias_buffer)[0]
 
-    gain = squares if job.row_sq.height == 0 else read_number(&job.row_sq.row, row_at(&job.row_sq, row))
-    if gain == 0 and squares == 0 and bias_gradient == 0:
+cdef inline void measure(const Job* job, Visit* visit, real* buffer, real* scratch) noexcept nogil:
+    cdef int64_t i, tile, count, width = job.table.row.size
+    cdef double scale = job.scale.in_loop
+    cdef real* gradient
+    visit.masked, visit.squares = is_masked(&job.mask, visit.row), 0
+    if visit.group < 0 or visit.masked:
+        return
+    for tile in range(blocks_for(width, TILE)):
+        count = min(<int64_t>TILE, width - tile * TILE)
+        gradient = load_group(&job.gradient, visit.group, tile * TILE, count, job.scale.on_load, buffer)
+        visit.gradient = gradient
+        if sizeof(real) == 8 and scale != 1:
+            # Squaring first could overflow where the clipped gradient is harmless.
+            for i in range(count):
+                scratch[i] = gradient[i] * scale
+            visit.squares += sum_of_squares(scratch, count)
+        else:
+            visit.squares += sum_of_squares(gradient, count) * scale * scale
+
+
+cdef inline void set_rate(const Job* job, Visit* visit) noexcept nogil:
+    """Add to the row's accumulator, and move its bias."""
+    cdef int64_t row = visit.row, width = job.table.row.size
+    cdef double gain = visit.squares, bias_gradient = 0, buffer, total
+    cdef char* at = row_at(&job.accumulator, row)
+    if visit.bias_group >= 0:
+        bias_gradient = load_group(&job.bias_gradient, visit.bias_group, 0, 1, job.factor, &buffer)[0]
+    if job.row_sq.height:
+        gain = read_number(&job.row_sq.row, row_at(&job.row_sq, row))
+    if gain == 0 and visit.squares == 0 and bias_gradient == 0:
         return
     if job.bias.height:
-        gain = (gain + bias_gradient * bias_gradient) / (1 if masked else width + 1)
+        gain = (gain + bias_gradient * bias_gradient) / (1 if visit.masked else width + 1)
     else:
         gain /= max(width, 1)
-    at = row_at(&job.accumulator, row)
     total = read_number(&job.accumulator.row, at) + gain
     write_number(&job.accumulator.row, at, total)
-    rate = job.lr / (sqrt(total) + job.eps)
-
+    visit.rate = job.lr / (sqrt(total) + job.eps)
     if bias_gradient != 0:
-        move_bias(job, row, rate * bias_gradient)
-    if squares == 0:
-        return
-    at = row_at(&job.table, row)
-    kept, stride = <real>(job.decay if squares > 0 else 1), <real>rate
-    for tile in range(tiles):
-        count = min(<int64_t>TILE, width - tile * TILE)
-        if tiles > 1:
-            gradient = load_group(&job.gradient, group, tile * TILE, count, job.scale.on_load, buffers)
-        values = load(&job.table.row, at, tile * TILE, count, 1, buffers + TILE)
-        descend(values, gradient, count, kept, stride, <real>job.scale.in_loop)
+        move_bias(job, row, visit.rate * bias_gradient)
+
+
+cdef inline void move_row(const Job* job, const Visit* visit, real* buffer, real* scratch) noexcept nogil:
+    cdef int64_t tile, start, count, width = job.table.row.size
+    cdef char* at = row_at(&job.table, visit.row)
+    cdef const real* gradient = <real*>visit.gradient
+    cdef real* values
+    for tile in range(blocks_for(width, TILE)):
+        start = tile * TILE
+        count = min(<int64_t>TILE, width - start)
+        if width > TILE:
+            gradient = load_group(&job.gradient, visit.group, start, count, job.scale.on_load, buffer)
+        values = load(&job.table.row, at, start, count, 1, scratch)
+        descend(values, gradient, count, <real>job.decay, <real>visit.rate, <real>job.scale.in_loop)
         if real is float:
             if job.stochastic and job.table.row.itemsize == 2:
-                round_stochastically(values, count, job.table.row.kind, job.key,
-                                     row * width + tile * TILE)
-        store(&job.table.row, at, tile * TILE, count, values)
+                round_stochastically(values, count, job.table.row.kind, job.key, visit.row * width + start)
+        store(&job.table.row, at, start, count, values)
 
 
 cdef inline void descend(

@@ -3,13 +3,16 @@
 cdef enum:
     CACHE_LINE = 64
     # Rows are visited in no order that the processor can guess, so they are asked for ahead.
-    PREFETCH_ROWS = 8
+    # It drops such requests when it is busy, and asking twice is measurably faster.
+    FAR_AHEAD = 8
+    NEAR_AHEAD = 4
     PREFETCH_BYTES = 1024
 
 cdef struct Table:
     View row  # flat, with `data` at row 0
     int64_t height
     int64_t stride
+    int64_t prefetched  # bytes of each row
 
 cdef struct RowGradient:
     Table values
@@ -32,6 +35,9 @@ cdef int table_of(object array, Table* table, bint written) except -1:
     table.height = view.shape[0] if view.ndim else 1
     table.stride = view.strides[0] if view.ndim else 0
     flatten(&view, NULL, 1, &table.row)
+    table.prefetched = 0
+    if table.row.ndim == 1 and table.row.strides[0] == view.itemsize:
+        table.prefetched = min(table.row.size * view.itemsize, <int64_t>PREFETCH_BYTES)
     return 0
 
 
@@ -89,19 +95,27 @@ cdef inline bint is_masked(const Table* mask, int64_t row) noexcept nogil:
 
 cdef inline void prefetch_row(const Table* table, int64_t row) noexcept nogil:
     cdef char* at = row_at(table, row)
-    cdef int64_t line, size = min(table.row.size * table.row.itemsize, <int64_t>PREFETCH_BYTES)
-    if table.row.ndim == 1 and table.row.strides[0] == table.row.itemsize:
-        for line in range(blocks_for((<size_t>at & (CACHE_LINE - 1)) + size, CACHE_LINE)):
-            ga_prefetch(at + line * CACHE_LINE)
+    cdef char* end = at + table.prefetched
+    at -= <size_t>at % CACHE_LINE
+    while at < end:
+        ga_prefetch(at)
+        at += CACHE_LINE
 
 
-cdef inline int64_t prefetch_ahead(const RowGradient* gradient, int64_t group) noexcept nogil:
-    """Ask for the values of a later group, and return its row, or -1 if there is none to ask for."""
-    group += PREFETCH_ROWS
-    if gradient.rows == NULL or group >= gradient.groups:
-        return -1
-    prefetch_row(&gradient.values, gradient.order[gradient.starts[group]])
-    return gradient.rows[group]
+cdef inline int64_t row_ahead(const RowGradient* gradient, int64_t group) noexcept nogil:
+    """The row of a later group, or -1 if there is none or the rows come in order anyway."""
+    return gradient.rows[group] if gradient.rows != NULL and group < gradient.groups else -1
+
+
+cdef inline void prefetch_entry(const Table* values, const int64_t* order, int64_t entry) noexcept nogil:
+    prefetch_row(values, order[min(entry, values.height - 1)])
+
+
+cdef inline char* entry_at(const Table* values, const int64_t* order, int64_t entry) noexcept nogil:
+    """The values of an entry in sorted order. Those of the next few are asked for."""
+    prefetch_entry(values, order, entry + FAR_AHEAD)
+    prefetch_entry(values, order, entry + NEAR_AHEAD)
+    return row_at(values, order[entry])
 
 
 cdef inline real* load_group(
@@ -110,12 +124,13 @@ cdef inline real* load_group(
 ) noexcept nogil:
     """One tile of a row's gradient, with its repeats summed in the order they were listed."""
     cdef const Table* values = &gradient.values
-    if gradient.rows != NULL:
-        if gradient.starts[group + 1] - gradient.starts[group] > 1:
-            sum_repeats(gradient, group, start, count, scale, buffer)
-            return buffer
-        group = gradient.order[gradient.starts[group]]
-    return load(&values.row, row_at(values, group), start, count, scale, buffer)
+    if gradient.rows == NULL:
+        return load(&values.row, row_at(values, group), start, count, scale, buffer)
+    if gradient.starts[group + 1] - gradient.starts[group] > 1:
+        sum_repeats(gradient, group, start, count, scale, buffer)
+        return buffer
+    return load(&values.row, entry_at(values, gradient.order, gradient.starts[group]), start, count,
+                scale, buffer)
 
 
 cdef void sum_repeats(
@@ -129,9 +144,7 @@ cdef void sum_repeats(
     for i in range(count):
         total[i] = 0
     for entry in range(gradient.starts[group], end):
-        if entry + PREFETCH_ROWS < end:
-            prefetch_row(values, gradient.order[entry + PREFETCH_ROWS])
-        tile = load(&values.row, row_at(values, gradient.order[entry]), start, count, scale,
+        tile = load(&values.row, entry_at(values, gradient.order, entry), start, count, scale,
                     <real*>buffer)
         for i in range(count):
             total[i] += tile[i]
