@@ -1,0 +1,33 @@
+"""Reverse-mode differentiation of code written for any Array API library.
+
+A traced array holds a value and a node of the graph. Each recording has a level, and the value
+of a traced array may itself be traced at a lower one. Rules are written with operators and `ops`,
+which take plain and traced arrays alike, so the outer recording sees the inner backward pass.
+"""
+
+from . import operators, rules, spellings, writes  # noqa: F401 (these fill the registry)
+from .namespace import array_namespace
+from .rules.activations import gelu, relu, sigmoid, softplus
+from .rules.embedding import embedding, embedding_bag
+from .rules.softmax import cross_entropy, log_softmax, logsumexp, softmax
+from .tape import Tape
+from .transforms import grad, stop_gradient, value_and_grad, vjp
+
+__all__ = [
+    "Tape",
+    "array_namespace",
+    "cross_entropy",
+    "embedding",
+    "embedding_bag",
+    "gelu",
+    "grad",
+    "log_softmax",
+    "logsumexp",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+]

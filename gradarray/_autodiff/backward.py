@@ -1,0 +1,159 @@
+"""The backward pass: visit the nodes newest first, and sum the gradient that reaches each."""
+
+from collections.abc import Container
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from .._entries import Entry, add_into, summed, with_values
+from .._errors import TapeConsumedError
+from .._libraries import Array, work_dtype
+from .._sparse import SparseRows
+from .graph import Memory, Node
+from .registry import ops
+from .traced import Traced, plain
+
+
+class Total:
+    """The gradient of one node so far: a dense part, and rows that are not yet added to it."""
+
+    __slots__ = ("node", "owned", "rows", "rows_owned", "value")
+
+    def __init__(self, node: Node, value: Any = None, owned: bool = False) -> None:
+        self.node = node
+        self.value = value
+        # Whether nothing else refers to the memory of `value`.
+        self.owned = owned
+        self.rows: list[SparseRows] | None = None
+        self.rows_owned = False
+
+    def add(self, part: Array, owned: bool) -> None:
+        """Borrow the first part, allocate for the second, and then add in place."""
+        value = self.value
+        if value is None:
+            self.value, self.owned = part, owned
+        elif type(value) is Traced or type(part) is Traced:
+            self.value, self.owned = ops.add(value, part), False
+        elif self.owned:
+            value += part
+            self.value = value
+        elif owned:
+            part += value
+            self.value, self.owned = part, True
+        else:
+            self.value, self.owned = value + part, True
+
+    def add_rows(self, rows: SparseRows, owned: bool) -> None:
+        if self.rows is None:
+            self.rows, self.rows_owned = [rows], owned
+        else:
+            self.rows.append(rows)
+
+    def buffer(self, like: Array) -> Array:
+        """A plain array that the caller adds to and then hands to `add` as owned."""
+        library = self.node.kind.library
+        if self.value is None or type(self.value) is Traced:
+            dtype = work_dtype(self.node.kind.name)
+            return library.zeros(self.node.shape, dtype, library.device(like))
+        value, self.value = self.value, None
+        return library.detach(value) if self.owned else library.copy(value)
+
+    def densify(self) -> None:
+        pending, self.rows = self.rows, None
+        if pending:
+            rows = pending[0] if len(pending) == 1 else summed(pending)
+            self.add(add_into(self.buffer(rows.values), rows), True)
+
+    def result(self, dtype: str, *, last_use: bool = True) -> Entry:
+        """The gradient in memory of its own, sparse if only rows have come."""
+        library = self.node.kind.library
+        if self.value is None and self.rows:
+            alone = last_use and self.rows_owned and len(self.rows) == 1
+            rows = self.rows[0] if alone else summed(self.rows)
+            return with_values(rows, lambda values: library.astype(values, dtype))
+        self.densify()
+        if type(self.value) is Traced:
+            return ops.astype(self.value, library.dtype(dtype))
+        return library.astype(self.value, dtype, copy=not (self.owned and last_use))
+
+
+class Deferred:
+    """What a pull returns instead of an array, when that array would be mostly zeros."""
+
+    __slots__ = ()
+
+    def add_to(self, total: Total, owned: bool) -> None:
+        """`owned` says that nothing else refers to the gradient that the pull was given."""
+        raise NotImplementedError
+
+
+def run_backward(
+    seeds: list[tuple[Node, Array]], *, release: bool, retain: Container[Node] = ()
+) -> tuple[dict[Node, Total], dict[Node, Entry]]:
+    """The totals at the leaves, and the gradients of the nodes in `retain`."""
+    pending: dict[int, Total] = {}
+    for node, seed in seeds:
+        pending.setdefault(node.order, Total(node)).add(_fitted(seed, node), False)
+    heap = sorted(pending)
+    leaves: dict[Node, Total] = {}
+    retained: dict[Node, Entry] = {}
+    borrowed, fresh = Memory.BORROWED, Memory.FRESH
+    # An infinite or NaN gradient is a result, as it is in other libraries.
+    with np.errstate(all="ignore"):
+        while heap:
+            total = pending.pop(heappop(heap))
+            node = total.node
+            edges = node.edges
+            if node in retain:
+                retained[node] = total.result(node.kind.name, last_use=False)
+            if not edges:
+                if edges is None:
+                    raise released_error()
+                leaves[node] = total
+                continue
+            if release:
+                node.edges = None
+            if total.rows:
+                total.densify()
+            g, memory = total.value, node.memory
+            handed_on = total.owned and len(edges) == 1 and memory is not borrowed
+            for parent, pull in edges:
+                part = pull(g)
+                if part is None:
+                    continue
+                target = pending.get(parent.order)
+                if target is None:
+                    target = pending[parent.order] = Total(parent)
+                    heappush(heap, parent.order)
+                if isinstance(part, Deferred):
+                    part.add_to(target, handed_on)
+                elif part.shape != parent.shape or part.dtype != parent.kind.work:
+                    target.add(_fitted(part, parent), True)
+                else:
+                    target.add(part, handed_on or (memory is fresh and part is not g))
+    return leaves, retained
+
+
+def released_error() -> TapeConsumedError:
+    return TapeConsumedError(
+        "the value depends on a recording that an earlier backward pass has released; "
+        "watch the parameters again and recompute it"
+    )
+
+
+def _fitted(part: Array, node: Node) -> Array:
+    """Undo broadcasting and promotion."""
+    if part.shape != node.shape:
+        added = part.ndim - len(node.shape)
+        spread = (added + a for a, size in enumerate(node.shape) if size != part.shape[added + a])
+        part = ops.sum(part, axis=(*range(added), *spread))
+        if part.shape != node.shape:
+            part = ops.reshape(part, node.shape)
+    return part if part.dtype == node.kind.work else ops.astype(part, node.kind.work)
+
+
+def unit_seed(output: Traced) -> tuple[Node, Array]:
+    kind = output._node.kind
+    device = kind.library.device(plain(output))
+    return output._node, kind.library.asarray(1.0, work_dtype(kind.name), device)

@@ -1,0 +1,70 @@
+"""The recorded graph. Nodes point only at older nodes, so it is freed without the collector."""
+
+import enum
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from .._errors import NotDifferentiableError
+from .._libraries import FLOATS, HALVES, NUMPY, Library, work_dtype
+
+Pull: TypeAlias = Callable[[Any], Any]
+"""Turns a result's gradient into an operand's, still broadcast and of any float dtype."""
+
+Edges: TypeAlias = Sequence[tuple["Node", Pull]]
+
+
+class Memory(enum.Enum):
+    """What an operation's pulls return. A gradient that nothing else sees is added to in place."""
+
+    FRESH = "a new array, or the very gradient that came in"
+    VIEW = "a rearranged view of the gradient that came in, or a new array"
+    BORROWED = "anything"
+
+
+class Kind:
+    """The library and dtype of a traced array. There is one object for each combination."""
+
+    __slots__ = ("dtype", "half", "library", "name", "nested", "ordinary", "weak", "work")
+
+    def __init__(self, library: Library, name: str, nested: bool, weak: bool = False) -> None:
+        self.library, self.name, self.dtype = library, name, library.dtype(name)
+        self.half = name in HALVES
+        # The dtype of its gradient during the backward pass.
+        self.work = library.dtype(work_dtype(name))
+        # Whether its value is traced by an outer recording.
+        self.nested = nested
+        # Whether it stands for a Python float, and so adapts to the array that it meets.
+        self.weak = weak
+        self.ordinary = not (self.half or nested or weak)
+
+
+WEAK = {nested: Kind(NUMPY, "float64", nested, weak=True) for nested in (False, True)}
+
+
+@functools.cache
+def kind_for(library: Library, name: str, nested: bool) -> Kind:
+    if name not in FLOATS:
+        raise NotDifferentiableError(f"only real floating arrays can be traced, got {name}")
+    return Kind(library, name, nested)
+
+
+# Counts down, so that a heap yields the newest node first.
+_next_order = itertools.count(0, -1).__next__
+
+
+class Node:
+    """A recorded value. A leaf has no edges; a node that has been released has None."""
+
+    __slots__ = ("edges", "kind", "level", "memory", "order", "shape")
+
+    def __init__(
+        self, level: float, kind: Kind, shape: tuple[int, ...], edges: Edges, memory: Memory
+    ) -> None:
+        self.order = _next_order()
+        self.level = level
+        self.kind = kind
+        self.shape = shape
+        self.edges: Edges | None = edges
+        self.memory = memory

@@ -1,0 +1,99 @@
+"""Turning the caller's tree into traced leaves, and the leaves' totals back into gradients."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._entries import Entry, summed, with_values
+from .._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
+from .._parameters import Parameters
+from .._sparse import SparseRows
+from .._tree import Tree, map_leaves, named_leaves, settle
+from .backward import Total
+from .graph import Memory, Node
+from .primitive import kind_of, value_at
+from .registry import ops
+from .traced import Traced, plain
+
+
+class Leaf(NamedTuple):
+    """One trainable parameter of one recording."""
+
+    source: Any
+    node: Node
+
+
+class Argument:
+    """A tree whose leaves are arrays, traced arrays or Python numbers."""
+
+    def __init__(self, tree: Parameters | Tree) -> None:
+        if isinstance(tree, Parameters):
+            self.tree, self.sources, self._params = tree.tree, tree._arrays, tree
+        else:
+            self.tree = settle(tree)
+            self.sources = named_leaves(self.tree)
+            stand_ins: dict[int, Array] = {}
+            self._params = Parameters(
+                {name: _stand_in(leaf, stand_ins) for name, leaf in self.sources.items()}
+            )
+        self.first_name = self._params._first_name
+
+    def has_floats(self) -> bool:
+        return any(dtype_name(array) in FLOATS for array in self._params.values())
+
+    def trace(self, level: float) -> tuple[Tree, dict[str, Leaf]]:
+        """The tree for the function to see, and its trainable leaves by first name."""
+        traced = {name: _trace(level, self.sources[name]) for name in self._params._trainable}
+
+        def replace(name: str, source: Any) -> Any:
+            leaf = traced.get(self.first_name[name])
+            if leaf is not None:
+                return leaf
+            return source if type(source) in (int, bool) else library_of(source).detach(source)
+
+        leaves = {name: Leaf(self.sources[name], leaf._node) for name, leaf in traced.items()}
+        return map_leaves(replace, self.tree), leaves
+
+
+def _stand_in(leaf: Any, stand_ins: dict[int, Array]) -> Any:
+    """What `Parameters` can judge. Traced arrays are tied only if they are one object."""
+    if type(leaf) is Traced:
+        value = plain(leaf)
+        library = library_of(value)
+        tieable = library.mutable and not library.is_scalar(value)
+        return stand_ins.setdefault(id(leaf), np.zeros(1)) if tieable else np.float64(0)
+    if type(leaf) is float:
+        return np.float64(leaf)
+    return np.int64(0) if type(leaf) in (int, bool) else leaf
+
+
+def _trace(level: float, source: Any) -> Traced:
+    if type(source) is Traced:
+        value, weak = value_at(level, source), source._node.kind.weak
+    elif type(source) is float:
+        value, weak = np.float64(source), True
+    else:
+        library = library_of(source)
+        value, weak = source if library.is_scalar(source) else library.detach(source), False
+    return Traced(value, Node(level, kind_of(value, weak), value.shape, (), Memory.BORROWED))
+
+
+def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None:
+    """The gradient of a parameter that was traced as these nodes, in its own dtype."""
+    reached = [totals[node] for node in nodes if node in totals]
+    if not reached:
+        return None
+    kind = nodes[0].kind
+    with np.errstate(all="ignore"):
+        if len(reached) == 1:
+            return reached[0].result(kind.name)
+        parts = [total.result(work_dtype(kind.name)) for total in reached]
+        if not any(type(part) is Traced for part in parts):
+            return with_values(summed(parts), lambda sums: kind.library.astype(sums, kind.name))
+        return ops.astype(functools.reduce(ops.add, map(densely, parts)), kind.dtype)
+
+
+def densely(gradient: Entry) -> Array:
+    return gradient.to_dense() if isinstance(gradient, SparseRows) else gradient

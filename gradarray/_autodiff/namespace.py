@@ -1,0 +1,83 @@
+"""The Array API namespace of traced arrays."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import array_api_compat
+
+from .._errors import InvalidArgumentError
+from .._libraries import Library, find_library
+from .registry import internal, into, ops
+from .traced import holds_traced, library_for, plain
+
+
+class Namespace:
+    """A library's namespace, whose functions take traced arrays too."""
+
+    def __init__(self, module: Any, rules: Any, library: Library, prefix: str = "") -> None:
+        self._module, self._rules, self._library, self._prefix = module, rules, library, prefix
+        # array_api_compat tells namespaces apart by name, and so accepts a mix of arrays.
+        self.__name__ = module.__name__
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        if inspect.ismodule(found):
+            found = Namespace(found, getattr(self._rules, name, None), self._library, f"{name}.")
+        elif callable(found) and not isinstance(found, type):
+            rule = getattr(self._rules, name, None)
+            found = _routed(found, rule or internal.native_rule(self._library, self._prefix + name))
+        setattr(self, name, found)
+        return found
+
+    def __dir__(self) -> list[str]:
+        return dir(self._module)
+
+    def __repr__(self) -> str:
+        return f"<traced namespace of {self.__name__}>"
+
+
+def _routed(native: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(native, updated=())
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if not (holds_traced(args) or holds_traced(tuple(kwargs.values()))):
+            return native(*args, **kwargs)
+        return rule(*args, **kwargs)
+
+    return function
+
+
+@functools.cache
+def standard_namespace(library: Library) -> Any:
+    """The library's own namespace, wrapped wherever it departs from the standard."""
+    return array_api_compat.array_namespace(library.xp.zeros(()))
+
+
+@into(internal)
+@functools.cache
+def namespace_for(library: Library) -> Namespace:
+    return Namespace(standard_namespace(library), ops, library)
+
+
+def array_namespace(*arrays: Any) -> Any:
+    """The Array API namespace for any mix of traced and plain arrays of one library.
+
+    Its functions take both kinds, whichever were passed here. Python numbers and None are ignored.
+
+    Example:
+        >>> def loss(w, data):
+        ...     xp = ga.array_namespace(w, data)
+        ...     return xp.sum(xp.exp(data * w))
+        >>> ga.grad(loss)(np.zeros(2), np.array([1.0, 2.0]))
+        array([1., 2.])
+    """
+    library = library_for(*arrays)
+    for array in map(plain, arrays):
+        if array is None or isinstance(array, int | float | complex):
+            continue
+        own = find_library(array)
+        if own is None or not (own is library or own.is_scalar(array)):
+            came = type(array).__name__ if own is None else f"{library.name} and {own.name} arrays"
+            raise InvalidArgumentError(f"expected arrays of one library, got {came}")
+    return namespace_for(library)

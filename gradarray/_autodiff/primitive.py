@@ -1,0 +1,237 @@
+"""An operation with derivative rules, and how a call to it is recorded."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from .._errors import InvalidArgumentError, TapeConsumedError
+from .._libraries import FLOATS, HALVES, NUMPY, Array, Library, find_library
+from .._libraries.fused import fused_for
+from .graph import WEAK, Edges, Kind, Memory, Node, Pull, kind_for
+from .registry import Function, internal, ops
+from .traced import Traced, holds_traced, library_for, plain, snapshot
+
+Rule: TypeAlias = Callable[..., Pull]
+"""`rule(result, *operands, **options)`. The tape keeps only what the returned pull refers to."""
+
+_NUMBERS = (float, int, bool, complex)
+
+
+class Primitive:
+    """Operands are passed by position, and options, which have no gradient, by keyword.
+
+    Args:
+        forward: The function on plain arrays, or its dotted name in the library's namespace.
+        rules: One for each operand. It runs only if that operand is traced.
+        memory: What the pulls return.
+        moves: True if values are only moved, so that 16-bit ones need not be widened.
+    """
+
+    def __init__(
+        self,
+        forward: str | Callable[..., Any],
+        *rules: Rule,
+        memory: Memory = Memory.FRESH,
+        moves: bool = False,
+    ) -> None:
+        self.rules, self.memory, self.moves = rules, memory, moves
+        self.forward_in: dict[Library, Callable[..., Any]] = _Forwards(forward)
+
+    def __call__(self, *operands: Any, **options: Any) -> Any:
+        first = None
+        for operand in operands:
+            if type(operand) is Traced:
+                node = operand._node
+                if first is None and node.kind.ordinary:
+                    first = node
+                elif first is None or node.kind is not first.kind or node.level != first.level:
+                    return self._call_mixed(operands, options)
+        if first is None:
+            return self.forward_in[library_for(*operands)](*operands, **options)
+        library = first.kind.library
+        values = []
+        for operand in operands:
+            if type(operand) is Traced:
+                operand = operand._value
+            elif type(operand) not in _NUMBERS:
+                if find_library(operand) is not library or _is_half(operand):
+                    return self._call_mixed(operands, options)
+                operand = library.detach(operand)
+            values.append(operand)
+        result = self.forward_in[library](*values, **options)
+        return self._record(first.level, result, operands, values, options)
+
+    def _call_mixed(self, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+        """The general case: several levels or dtypes, 16-bit values and Python floats."""
+        weak = all(map(_is_weak, operands))
+        if not weak:
+            operands = in_one_library(operands)
+        if not self.moves and any(map(_is_half, operands)):
+            return in_work_dtype(self)(*operands, **options)
+        level = max(operand._node.level for operand in operands if type(operand) is Traced)
+        values = [value_at(level, operand) for operand in operands]
+        result = self(*values, **options)
+        return self._record(level, result, operands, values, options, weak)
+
+    def _record(
+        self,
+        level: float,
+        result: Any,
+        operands: Sequence[Any],
+        values: Sequence[Any],
+        options: dict[str, Any],
+        weak: bool = False,
+    ) -> Any:
+        edges = [
+            (operand._node, self._pull(position, result, values, options))
+            for position, operand in enumerate(operands)
+            if type(operand) is Traced and operand._node.level == level
+        ]
+        return record(level, result, edges, self.memory, weak)
+
+    def _pull(self, position: int, result: Any, values: Any, options: dict[str, Any]) -> Pull:
+        return self.rules[position](result, *values, **options)
+
+
+class Variadic(Primitive):
+    """Takes any number of operands, and one rule: `rule(position, result, operands, **options)`."""
+
+    def _pull(self, position: int, result: Any, values: Any, options: dict[str, Any]) -> Pull:
+        return self.rules[0](position, result, values, **options)
+
+
+class Decomposition(Primitive):
+    """Takes one operand and returns a named tuple, with one rule for each of its fields."""
+
+    def _record(
+        self,
+        level: float,
+        result: Any,
+        operands: Sequence[Any],
+        values: Sequence[Any],
+        options: dict[str, Any],
+        weak: bool = False,
+    ) -> Any:
+        parent = operands[0]._node
+        return _like_tuple(
+            result,
+            [
+                record(level, field, [(parent, rule(result, *values, **options))], self.memory)
+                for field, rule in zip(result, self.rules, strict=True)
+            ],
+        )
+
+
+class _Forwards(dict[Library, Callable[..., Any]]):
+    def __init__(self, forward: str | Callable[..., Any]) -> None:
+        self._forward = forward
+
+    def __missing__(self, library: Library) -> Callable[..., Any]:
+        forward = self._forward
+        found = operator.attrgetter(forward)(library.xp) if isinstance(forward, str) else forward
+        return self.setdefault(library, found)
+
+
+def record(level: float, result: Array, edges: Edges, memory: Memory, weak: bool = False) -> Traced:
+    """A traced array for a result that has been computed."""
+    kind = kind_of(result, weak)
+    if kind.nested and not fused_for(kind.library).defers:
+        edges = [(parent, _on_traced(pull, result._node.level)) for parent, pull in edges]
+    return Traced(result, Node(level, kind, result.shape, edges, memory))
+
+
+def kind_of(value: Array, weak: bool = False) -> Kind:
+    nested = type(value) is Traced
+    library = value._node.kind.library if nested else find_library(value) or NUMPY
+    name = library.dtype_name(value.dtype)
+    if weak and library is NUMPY and name == "float64" and not value.shape:
+        return WEAK[nested]
+    return kind_for(library, name, nested)
+
+
+def _on_traced(pull: Pull, level: float) -> Pull:
+    """Let a rule put the gradient to the left of a traced array, in a library that refuses that."""
+    return lambda g: pull(g if type(g) is Traced else record(level, g, (), Memory.BORROWED))
+
+
+def value_at(level: float, operand: Any) -> Any:
+    """An operand as the rules of the recording at `level` see it."""
+    if type(operand) is not Traced:
+        return operand
+    if operand._node.level == level:
+        return operand._value
+    if operand._node.edges is None:
+        raise TapeConsumedError(
+            "a traced array was kept from a recording that has ended; "
+            "keep ga.stop_gradient(x) instead, or return it as aux"
+        )
+    return snapshot(operand)
+
+
+def in_one_library(operands: Sequence[Any]) -> list[Any]:
+    """The operands as Python numbers and arrays of one library. Nothing leaves a device."""
+    library = library_for(*operands)
+    arrays = [x for x in operands if not _is_weak(x) and _library_if_array(x) is library]
+    like = next((x for x in arrays if _dtype_name(x) in FLOATS), arrays[0] if arrays else None)
+    return [_adapted(operand, library, like) for operand in operands]
+
+
+def _adapted(operand: Any, library: Library, like: Array) -> Any:
+    if type(operand) in _NUMBERS:
+        return operand
+    if _is_weak(operand):
+        return operand if like is None else internal.adopt(operand, like)
+    own = _library_if_array(operand)
+    if own is library:
+        return operand if type(operand) is Traced else library.detach(operand)
+    if own is None and isinstance(operand, list | tuple | range):
+        if holds_traced(operand):
+            return ops.asarray(operand)
+        return library.xp.asarray(operand, device=None if like is None else like.device)
+    if own is not None and own.is_scalar(operand) and type(operand) is not Traced:
+        return operand.item()
+    came = type(operand).__name__ if own is None else f"a {own.name} array"
+    raise InvalidArgumentError(f"expected a {library.name} array or a number, got {came}")
+
+
+def in_work_dtype(function: Function) -> Function:
+    """Compute on 16-bit positional arguments in float32, and round the result once."""
+
+    @functools.wraps(function, updated=())
+    def widened(*operands: Any, **options: Any) -> Any:
+        if not any(map(_is_half, operands)):
+            return function(*operands, **options)
+        library = library_for(*operands)
+        wide = [ops.astype(x, library.dtype("float32")) if _is_half(x) else x for x in operands]
+        result = function(*wide, **options)
+        floats = FLOATS.intersection(_dtype_name(x) for x in operands if not _is_weak(x))
+        if len(floats) > 1:
+            return result
+        dtype = library.dtype(next(iter(floats)))
+        if isinstance(result, tuple):
+            return _like_tuple(result, [ops.astype(field, dtype) for field in result])
+        return ops.astype(result, dtype)
+
+    return widened  # type: ignore[return-value]
+
+
+def _like_tuple(original: tuple[Any, ...], fields: list[Any]) -> Any:
+    return getattr(original, "_make", type(original))(fields)
+
+
+def _library_if_array(value: Any) -> Library | None:
+    return find_library(plain(value))
+
+
+def _dtype_name(value: Any) -> str | None:
+    library = _library_if_array(value)
+    return None if library is None else library.dtype_name(value.dtype)
+
+
+def _is_half(value: Any) -> bool:
+    return value._node.kind.half if type(value) is Traced else _dtype_name(value) in HALVES
+
+
+def _is_weak(value: Any) -> bool:
+    return value._node.kind.weak if type(value) is Traced else type(value) in _NUMBERS

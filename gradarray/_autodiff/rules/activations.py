@@ -1,0 +1,77 @@
+"""Activation functions, on plain and traced arrays."""
+
+import math
+
+from ..._errors import InvalidArgumentError
+from ..._libraries import Array
+from ..primitive import Primitive, in_work_dtype
+from ..registry import internal, ops
+from .elementwise import from_input, from_output
+from .helpers import floating, fused
+
+internal.sigmoid = Primitive(
+    lambda x: fused(x).sigmoid(x), from_output(lambda g, y: g * (y * (1 - y)))
+)
+_softplus = Primitive(
+    lambda x: fused(x).softplus(x), from_input(lambda g, x: g * internal.sigmoid(x))
+)
+_relu = Primitive(lambda x: fused(x).relu(x), from_output(lambda g, y: internal.masked(g, y != 0)))
+_normal_cdf = Primitive(
+    lambda x: fused(x).normal_cdf(x),
+    from_input(lambda g, x: g * (ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)),
+)
+
+
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(-x)), without overflow.
+
+    Example:
+        >>> ga.sigmoid(np.array([-1000.0, 0.0, 1000.0]))
+        array([0. , 0.5, 1. ])
+    """
+    return in_work_dtype(internal.sigmoid)(floating("x", x))
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + exp(x)), without overflow. `softplus(-x)` is the logistic loss, -log sigmoid(x).
+
+    Example:
+        >>> ga.softplus(np.array([-1000.0, 1000.0]))
+        array([   0., 1000.])
+    """
+    return in_work_dtype(_softplus)(floating("x", x))
+
+
+def relu(x: Array) -> Array:
+    """max(x, 0), with derivative 0 at 0.
+
+    Example:
+        >>> ga.relu(np.array([-1.0, 2.0]))
+        array([0., 2.])
+    """
+    return in_work_dtype(_relu)(floating("x", x))
+
+
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    """x Φ(x), where Φ is the standard normal distribution function.
+
+    Args:
+        x: A floating-point array.
+        approximate: "none", or "tanh" for x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2.
+
+    Example:
+        >>> ga.gelu(np.array([0.0, 1.0])).round(4)
+        array([0.    , 0.8413])
+    """
+    if approximate not in ("none", "tanh"):
+        raise InvalidArgumentError(f"approximate must be 'none' or 'tanh', got {approximate!r}")
+    return _gelu(floating("x", x), exact=approximate == "none")
+
+
+@in_work_dtype
+def _gelu(x: Array, exact: bool) -> Array:
+    if exact:
+        return x * _normal_cdf(x)
+    # The gate is 0 or 1 long before the cube would overflow.
+    z, slope = ops.clip(x, -30.0, 30.0), math.sqrt(8 / math.pi)
+    return x * internal.sigmoid(z * (z * z * (0.044715 * slope) + slope))

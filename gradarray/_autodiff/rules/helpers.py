@@ -1,0 +1,89 @@
+"""Small things that many rules need."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from ..._errors import InvalidArgumentError
+from ..._libraries import FLOATS, Array, find_library
+from ..._libraries.fused import Fused, fused_for
+from ..graph import Pull
+from ..registry import ops
+from ..traced import library_for, plain, size_of
+
+Axis: TypeAlias = int | Sequence[int] | None
+
+
+def identity(g: Array) -> Array:
+    return g
+
+
+def passes_gradient(*_: Any, **__: Any) -> Pull:
+    return identity
+
+
+def is_flat(*_: Any, **__: Any) -> Pull:
+    """The rule of a function that is constant between its steps."""
+    return ops.zeros_like
+
+
+def fused(x: Array) -> Fused:
+    return fused_for(library_for(x))
+
+
+def axis_in(axis: int, ndim: int) -> int:
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise InvalidArgumentError(f"axis {axis} is out of range for {ndim} dimensions")
+    return axis % ndim
+
+
+def as_tuple(numbers: Any) -> tuple[int, ...]:
+    if isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0):
+        return tuple(map(operator.index, numbers))
+    return (operator.index(numbers),)
+
+
+def axes_in(axis: Axis, ndim: int) -> tuple[int, ...]:
+    if axis is None:
+        return tuple(range(ndim))
+    axes = tuple(axis_in(one, ndim) for one in as_tuple(axis))
+    if len(set(axes)) < len(axes):
+        raise InvalidArgumentError(f"axis {axis} names an axis twice")
+    return axes
+
+
+def kept_shape(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """The shape of a reduction with `keepdims`."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """The index that applies `item` to an axis counted from the front."""
+    return (*[slice(None)] * axis, item, ...)
+
+
+def arange_like(count: int, like: Array) -> Array:
+    library = library_for(like)
+    return library.xp.arange(count, device=library.device(plain(like)))
+
+
+def positions_like(x: Array) -> Array:
+    """Each element's place in C order."""
+    return library_for(x).xp.reshape(arange_like(size_of(x), x), tuple(x.shape))
+
+
+def nonzero_or_one(x: Array) -> Array:
+    """A divisor for a numerator that is 0 wherever `x` is."""
+    return ops.where(x == 0, 1.0, x)
+
+
+def floating(name: str, x: Any) -> Array:
+    """A caller's argument as a float array. A Python number becomes a NumPy one."""
+    if type(x) in (int, float):
+        return library_for().xp.float64(x)
+    library = find_library(plain(x))
+    came = type(x).__name__ if library is None else library.dtype_name(x.dtype)
+    if library is None or came not in FLOATS:
+        raise InvalidArgumentError(f"{name} must be a floating-point array, got {came}")
+    return x

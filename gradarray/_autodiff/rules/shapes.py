@@ -1,0 +1,250 @@
+"""Functions that rearrange, join and repeat."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._errors import InvalidArgumentError
+from ..._libraries import Array
+from ..graph import Memory, Pull
+from ..primitive import Primitive, Variadic, in_one_library
+from ..registry import internal, into, ops
+from ..traced import library_for, size_of
+from .helpers import Axis, along, arange_like, as_tuple, axes_in, axis_in, passes_gradient
+
+
+def _reshape_rule(_: Array, x: Array, shape: Any) -> Pull:
+    original = tuple(x.shape)
+    return lambda g: _reshape(g, shape=original)
+
+
+def _permute_rule(_: Array, x: Array, axes: tuple[int, ...]) -> Pull:
+    inverse = tuple(map(axes.index, range(len(axes))))
+    return lambda g: _permute(g, axes=inverse)
+
+
+_reshape = Primitive(
+    lambda x, shape: library_for(x).xp.reshape(x, shape),
+    _reshape_rule,
+    memory=Memory.VIEW,
+    moves=True,
+)
+_permute = Primitive(
+    lambda x, axes: library_for(x).xp.permute_dims(x, axes),
+    _permute_rule,
+    memory=Memory.VIEW,
+    moves=True,
+)
+_broadcast = Primitive(
+    lambda x, shape: library_for(x).xp.broadcast_to(x, shape), passes_gradient, moves=True
+)
+# A flipped view has negative strides, which a finished gradient should not.
+_flip = Primitive(
+    "flip", lambda _, x, axis: lambda g: _flip(g, axis=axis), memory=Memory.BORROWED, moves=True
+)
+_roll = Primitive(
+    lambda x, shift, axis: library_for(x).xp.roll(x, shift, axis=axis),
+    lambda _, x, shift, axis: lambda g: _roll(g, shift=tuple(-s for s in shift), axis=axis),
+    memory=Memory.VIEW,
+    moves=True,
+)
+_tril = Primitive("tril", lambda _, x, k: lambda g: _tril(g, k=k), moves=True)
+_triu = Primitive("triu", lambda _, x, k: lambda g: _triu(g, k=k), moves=True)
+
+
+@into(ops)
+def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
+    shape = as_tuple(shape)
+    result = internal.view(lambda x: _reshape(x, shape=shape), x)
+    return ops.astype(result, x.dtype) if copy else result
+
+
+@into(internal)
+def ravel(x: Array) -> Array:
+    return reshape(x, (size_of(x),))
+
+
+@into(ops)
+def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
+    order = axes_in(axes, x.ndim)
+    return internal.view(lambda x: _permute(x, axes=order), x)
+
+
+@into(internal)
+def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
+    order = list(range(x.ndim))
+    first, second = axis_in(axis1, x.ndim), axis_in(axis2, x.ndim)
+    order[first], order[second] = second, first
+    return permute_dims(x, order)
+
+
+@into(ops)
+@into(ops.linalg)
+def matrix_transpose(x: Array, /) -> Array:
+    return swapaxes(x, -2, -1)
+
+
+@into(ops)
+def moveaxis(x: Array, source: Axis, destination: Axis, /) -> Array:
+    sources = axes_in(source, x.ndim)
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(axes_in(destination, x.ndim), sources, strict=True)):
+        order.insert(place, axis)
+    return permute_dims(x, order)
+
+
+@into(ops)
+def expand_dims(x: Array, /, axis: Axis = 0) -> Array:
+    shape = list(x.shape)
+    for place in sorted(axes_in(axis, x.ndim + len(as_tuple(axis)))):
+        shape.insert(place, 1)
+    return reshape(x, shape)
+
+
+@into(ops)
+def squeeze(x: Array, /, axis: Axis = None) -> Array:
+    single = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
+    axes = single if axis is None else axes_in(axis, x.ndim)
+    if not set(axes) <= set(single):
+        raise InvalidArgumentError(f"cannot squeeze axis {axis} of shape {tuple(x.shape)}")
+    return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+@into(ops)
+def broadcast_to(x: Array, /, shape: Any) -> Array:
+    shape = as_tuple(shape)
+    return internal.view(lambda x: _broadcast(x, shape=shape), x)
+
+
+@into(ops)
+def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    shape = np.broadcast_shapes(*(tuple(x.shape) for x in arrays))
+    return tuple(broadcast_to(x, shape) for x in arrays)
+
+
+@into(ops)
+def flip(x: Array, /, axis: Axis = None) -> Array:
+    axes = axes_in(axis, x.ndim)
+    return internal.view(lambda x: _flip(x, axis=axes), x)
+
+
+@into(ops)
+def roll(x: Array, /, shift: Any, axis: Axis = None) -> Array:
+    shifts = as_tuple(shift)
+    if axis is None:
+        return reshape(_roll(ravel(x), shift=(sum(shifts),), axis=(0,)), x.shape)
+    axes = as_tuple(axis)
+    return _roll(x, shift=shifts * len(axes) if len(shifts) == 1 else shifts, axis=axes)
+
+
+@into(ops)
+def tril(x: Array, /, k: int = 0) -> Array:
+    return _tril(x, k=k)
+
+
+@into(ops)
+def triu(x: Array, /, k: int = 0) -> Array:
+    return _triu(x, k=k)
+
+
+def _concat_rule(position: int, _: Array, __: Any, axis: int, ends: list[int]) -> Pull:
+    index = along(axis, slice(ends[position], ends[position + 1]))
+    return lambda g: g[index]
+
+
+_concat = Variadic(
+    lambda *arrays, axis, ends: library_for(*arrays).xp.concat(arrays, axis=axis),
+    _concat_rule,
+    memory=Memory.BORROWED,
+    moves=True,
+)
+
+
+@into(internal)
+def as_arrays(values: Sequence[Any]) -> list[Array]:
+    """Arrays of one library, from a mix of arrays, lists and numbers."""
+    values = list(values)
+    if all(getattr(x, "ndim", 0) for x in values):
+        return values
+    values = in_one_library(values)
+    like = next((x for x in values if hasattr(x, "shape")), np.float64(0))
+    return [x if hasattr(x, "shape") else internal.adopt(x, like) for x in values]
+
+
+@into(ops)
+def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
+    arrays = as_arrays(arrays)
+    if axis is None:
+        arrays, axis = list(map(ravel, arrays)), 0
+    if len({x.ndim for x in arrays}) != 1:
+        shapes = sorted({tuple(x.shape) for x in arrays})
+        raise InvalidArgumentError(f"cannot join arrays of shapes {shapes}")
+    axis = axis_in(axis, arrays[0].ndim)
+    ends = [0, *itertools.accumulate(x.shape[axis] for x in arrays)]
+    return _concat(*arrays, axis=axis, ends=ends)
+
+
+@into(ops)
+def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:
+    return concat([expand_dims(x, axis) for x in as_arrays(arrays)], axis=axis)
+
+
+@into(ops)
+def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    axis = axis_in(axis, x.ndim)
+    return tuple(x[along(axis, place)] for place in range(x.shape[axis]))
+
+
+@into(ops)
+def tile(x: Array, repetitions: Any, /) -> Array:
+    counts = as_tuple(repetitions)
+    ndim = max(x.ndim, len(counts))
+    pairs = list(
+        zip(
+            (1,) * (ndim - len(counts)) + counts,
+            (1,) * (ndim - x.ndim) + tuple(x.shape),
+            strict=True,
+        )
+    )
+    spaced = reshape(x, [size for _, own in pairs for size in (1, own)])
+    copies = broadcast_to(spaced, [size for pair in pairs for size in pair])
+    return reshape(ops.astype(copies, x.dtype), list(map(math.prod, pairs)))
+
+
+@into(ops)
+def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
+    if axis is None:
+        x, axis = ravel(x), 0
+    places = arange_like(x.shape[axis_in(axis, x.ndim)], x)
+    return ops.take(x, library_for(x).xp.repeat(places, repeats), axis=axis)
+
+
+@into(ops)
+def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise InvalidArgumentError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
+    axes = list(range(len(arrays)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = (
+        reshape(x, [size_of(x) if other == axis else 1 for other in range(len(arrays))])
+        for x, axis in zip(as_arrays(arrays), axes, strict=True)
+    )
+    return tuple(ops.astype(grid, grid.dtype) for grid in broadcast_arrays(*lines))
+
+
+@into(ops)
+def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    if n < 0:
+        raise InvalidArgumentError(f"n must not be negative, got {n}")
+    axis = axis_in(axis, x.ndim)
+    if n and (prepend is not None or append is not None):
+        edge = [1 if other == axis else size for other, size in enumerate(x.shape)]
+        parts = as_arrays([part for part in (prepend, x, append) if part is not None])
+        x = concat([part if part.ndim else broadcast_to(part, edge) for part in parts], axis=axis)
+    for _ in range(min(n, x.shape[axis])):
+        x = x[along(axis, slice(1, None))] - x[along(axis, slice(None, -1))]
+    return x

@@ -1,0 +1,218 @@
+"""logsumexp, softmax and cross-entropy. Each takes one exponential, which its rule reuses."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import _scalars
+from ..._errors import InvalidArgumentError
+from ..._libraries import FLOATS, Array, find_library
+from ..graph import Pull
+from ..primitive import Primitive, in_work_dtype
+from ..registry import internal, ops
+from ..traced import Traced, library_for, plain, size_of
+from .embedding import checked_ids
+from .helpers import Axis, arange_like, axes_in, axis_in, floating, fused
+from .reductions import Axes
+
+
+class _Exponentials(NamedTuple):
+    """`weights` is exp(x - peak) and `total` its sum. All are plain, with the axes kept."""
+
+    axes: Axes
+    weights: Array
+    total: Array
+    peak: Array
+
+
+def _exponentials(x: Array, axes: Axes) -> _Exponentials:
+    x, xp = plain(x), library_for(x).xp
+    if size_of(x):
+        peak = xp.max(x, axis=axes, keepdims=True)
+        peak = xp.where(xp.isfinite(peak), peak, 0.0)
+    else:
+        peak = xp.sum(x, axis=axes, keepdims=True)
+    weights = fused(x).exp_of_temporary(x - peak)
+    return _Exponentials(axes, weights, xp.sum(weights, axis=axes, keepdims=True), peak)
+
+
+def _times_softmax(x: Array, parts: _Exponentials) -> Pull:
+    """`g * softmax(x)`, for a `g` with the axes kept. A slice that is all -inf gives zeros."""
+    weights, total = parts.weights, parts.total
+    total = ops.where(total == 0, 1.0, total)
+    if type(x) is Traced:
+        return lambda g: g * _softmax(x, parts=parts._replace(total=total))
+    return lambda g: (g / total) * weights
+
+
+def _softmax_rule(y: Array, x: Array, parts: _Exponentials) -> Pull:
+    axes = parts.axes
+    return lambda g: (g - ops.sum(g * y, axis=axes, keepdims=True)) * y
+
+
+def _log_softmax_rule(_: Array, x: Array, parts: _Exponentials) -> Pull:
+    axes, spread = parts.axes, _times_softmax(x, parts)
+    return lambda g: g - spread(ops.sum(g, axis=axes, keepdims=True))
+
+
+_softmax = Primitive(lambda x, parts: parts.weights / parts.total, _softmax_rule)
+_log_softmax = Primitive(
+    lambda x, parts: (x - parts.peak) - ops.log(parts.total), _log_softmax_rule
+)
+_logsumexp = Primitive(
+    lambda x, parts: ops.log(parts.total) + parts.peak,
+    lambda _, x, parts: _times_softmax(x, parts),
+)
+
+
+@in_work_dtype
+def _apply(x: Array, primitive: Primitive, axis: Axis) -> Array:
+    with np.errstate(all="ignore"):
+        return primitive(x, parts=_exponentials(x, axes_in(axis, x.ndim)))
+
+
+def logsumexp(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """log(sum(exp(x))) over some axes, by default all, without overflow.
+
+    A slice that is empty or all -inf gives -inf, and a gradient of zeros.
+
+    Example:
+        >>> ga.logsumexp(np.array([[1000.0, 1000.0]]), axis=1).round(3)
+        array([1000.693])
+    """
+    x = floating("x", x)
+    result = _apply(x, primitive=_logsumexp, axis=axis)
+    return result if keepdims else ops.squeeze(result, axes_in(axis, x.ndim))
+
+
+def softmax(x: Array, axis: Axis = -1) -> Array:
+    """exp(x), scaled to sum to 1 over some axes. An entry of -inf gets probability 0.
+
+    Example:
+        >>> ga.softmax(np.array([5.0, 5.0, -np.inf]))
+        array([0.5, 0.5, 0. ])
+    """
+    return _apply(floating("x", x), primitive=_softmax, axis=axis)
+
+
+def log_softmax(x: Array, axis: Axis = -1) -> Array:
+    """The logarithm of `softmax`, accurate where that would round to 0.
+
+    Example:
+        >>> ga.log_softmax(np.array([0.0, -1000.0]))
+        array([    0., -1000.])
+    """
+    return _apply(floating("x", x), primitive=_log_softmax, axis=axis)
+
+
+def _losses(logits: Array, parts: _Exponentials, places: tuple[Array, Array]) -> Array:
+    return (parts.peak[:, 0] - logits[places]) + ops.log(parts.total[:, 0])
+
+
+def _losses_rule(_: Array, x: Array, parts: _Exponentials, places: tuple[Array, Array]) -> Pull:
+    spread, classes = _times_softmax(x, parts), x.shape[1]
+
+    def pull(g: Array) -> Array:
+        gradient = spread(g[:, None])
+        if type(gradient) is not Traced:
+            return fused(gradient).add_at(gradient, places, -g)
+        return gradient - internal.masked(g[:, None], places[1][:, None] == arange_like(classes, g))
+
+    return pull
+
+
+_row_losses = Primitive(_losses, _losses_rule)
+
+
+def cross_entropy(
+    logits: Array,
+    labels: Any,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Array:
+    """-log softmax(logits) at the labels, without overflow.
+
+    Args:
+        logits: Unnormalised scores, with the classes along `axis`.
+        labels: Integer classes, shaped like `logits` without that axis; or probabilities, shaped
+            like `logits`.
+        axis: The axis of the classes.
+        reduction: "mean", "sum", or "none" for a loss at each position.
+        ignore_index: An integer label whose positions have loss 0 and do not count in the mean.
+        label_smoothing: The share of the target, in [0, 1], that is spread over all classes.
+
+    Raises:
+        RowIndexError: A label is outside [0, classes).
+
+    Example:
+        >>> float(ga.cross_entropy(np.zeros((3, 4)), np.array([0, 1, 3])).round(4))
+        1.3863
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise InvalidArgumentError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    smoothing = _scalars.in_range("label_smoothing", label_smoothing, 0, 1, include_high=True)
+    logits = floating("logits", logits)
+    axis = axis_in(axis, logits.ndim)
+    options = {"axis": axis, "reduction": reduction, "smoothing": smoothing}
+    library = find_library(plain(labels))
+    with np.errstate(all="ignore"):
+        if library is None or library.dtype_name(labels.dtype) not in FLOATS:
+            return _with_classes(logits, labels=labels, ignored=ignore_index, **options)
+        if ignore_index is not None:
+            raise InvalidArgumentError("ignore_index needs integer labels, got probabilities")
+        return _with_probabilities(logits, labels, **options)
+
+
+@in_work_dtype
+def _with_classes(
+    logits: Array, labels: Any, ignored: int | None, axis: int, reduction: str, smoothing: float
+) -> Array:
+    if axis != logits.ndim - 1:
+        logits = ops.moveaxis(logits, axis, -1)
+    *shape, classes = logits.shape
+    ids = checked_ids("labels", labels, logits, classes, ignored)
+    _check_label_shape(ids.shape, tuple(shape))
+    rows = logits if logits.ndim == 2 else ops.reshape(logits, (math.prod(shape), classes))
+    if ids.kept is not None:
+        # An ignored position may hold anything, NaN included.
+        rows = internal.masked(rows, ids.kept[:, None])
+    parts = _exponentials(rows, (1,))
+    losses = _row_losses(rows, parts=parts, places=(arange_like(rows.shape[0], rows), ids.flat))
+    if smoothing:
+        uniform = -ops.mean(_log_softmax(rows, parts=parts), axis=1)
+        losses = losses * (1 - smoothing) + uniform * smoothing
+    count = max(losses.shape[0], 1)
+    if ids.kept is not None:
+        losses = internal.masked(losses, ids.kept)
+        count = ops.maximum(ops.sum(ops.astype(ids.kept, losses.dtype)), 1.0)
+    return _reduced(losses if len(shape) == 1 else ops.reshape(losses, shape), reduction, count)
+
+
+@in_work_dtype
+def _with_probabilities(
+    logits: Array, labels: Array, axis: int, reduction: str, smoothing: float
+) -> Array:
+    _check_label_shape(tuple(labels.shape), tuple(logits.shape))
+    labels = ops.astype(labels, logits.dtype, copy=False)
+    if smoothing:
+        labels = labels * (1 - smoothing) + smoothing / logits.shape[axis]
+    logs = log_softmax(logits, axis)
+    # A class with no probability costs nothing, even at a logit of -inf.
+    logs = internal.masked(logs, (labels != 0) | (logs != -math.inf))
+    losses = -ops.sum(ops.multiply(logs, labels), axis=axis)
+    return _reduced(losses, reduction, max(size_of(losses), 1))
+
+
+def _check_label_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if shape != expected:
+        raise InvalidArgumentError(f"labels must have shape {expected}, got {shape}")
+
+
+def _reduced(losses: Array, reduction: str, count: Any) -> Array:
+    if reduction == "none":
+        return losses
+    return ops.sum(losses) if reduction == "sum" else ops.sum(losses) / count

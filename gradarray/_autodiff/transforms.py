@@ -1,0 +1,210 @@
+"""Functions that turn a function into its derivative."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from .._errors import InvalidArgumentError
+from .._libraries import Array, describe, find_library
+from .._parameters import Parameters
+from .._tree import Tree, map_leaves, named_leaves, settle
+from .backward import run_backward, unit_seed
+from .graph import Node
+from .leaves import Argument, densely, gradient_of
+from .registry import internal, ops
+from .traced import Traced, map_traced, plain, snapshot
+
+# A call that starts inside another gets a higher level, in whichever thread it runs.
+_levels = itertools.count(1)
+enclosing_level: ContextVar[float] = ContextVar("enclosing_level", default=0)
+
+
+class _Recording:
+    """One call of a function on traced leaves."""
+
+    def __init__(self, x: Parameters | Tree) -> None:
+        self._argument = Argument(x)
+        if not self._argument.has_floats():
+            raise InvalidArgumentError(
+                "the argument to differentiate has no floating-point leaf; "
+                "write 2.0 for 2, or convert integer arrays"
+            )
+        self._level = next(_levels)
+
+    def call(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        traced, self._leaves = self._argument.trace(self._level)
+        token = enclosing_level.set(self._level)
+        try:
+            return f(traced, *args, **kwargs)
+        finally:
+            enclosing_level.reset(token)
+
+    def own(self, value: Any) -> Traced | None:
+        """The value as this recording traced it, if it did."""
+        while type(value) is Traced and value._node.level > self._level:
+            value = value._value
+        return value if type(value) is Traced and value._node.level == self._level else None
+
+    def outside(self, value: Any) -> Any:
+        """The value for the caller, traced only by the recordings around this one."""
+
+        def strip(value: Any) -> Any:
+            while type(value) is Traced and value._node.level >= self._level:
+                value = value._value
+            return snapshot(value)
+
+        return map_traced(strip, value)
+
+    def gradients(self, seeds: list[tuple[Node, Array]], *, release: bool) -> Tree:
+        totals, _ = run_backward(seeds, release=release)
+        tree = self._argument.tree
+
+        def gradient(name: str, source: Any) -> Any:
+            leaf = self._leaves.get(name)
+            found = None if leaf is None else gradient_of([leaf.node], totals)
+            if leaf is not None and release:
+                leaf.node.edges = None
+            if found is None and source is tree:
+                found = ops.zeros_like(source)
+            if found is None or type(found) is Traced:
+                return found
+            return float(found) if type(source) is float else found
+
+        return map_leaves(gradient, tree)
+
+
+def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., tuple[Any, Tree]]:
+    """A function that returns the value of `f` and its gradient in the first argument.
+
+    The gradient has that argument's structure and dtypes, and its arrays share no memory. It
+    holds None for unused and frozen leaves and for a tied group's later names (zeros, if the
+    argument is one bare array), and `SparseRows` for a table that only `embedding` reads.
+
+    Args:
+        f: Takes a tree of arrays and Python floats, then any other arguments, and returns a
+            scalar. For a `Parameters` it is given the `.tree`.
+        has_aux: If true, `f` returns `(value, aux)` and the call `((value, aux), grads)`.
+
+    Example:
+        >>> value, grads = ga.value_and_grad(lambda p: np.sum(p["w"] ** 2))({"w": np.ones(2)})
+        >>> float(value), grads
+        (2.0, {'w': array([2., 2.])})
+    """
+    _check_callable(f)
+
+    @functools.wraps(f, updated=())
+    def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
+        recording = _Recording(x)
+        output = recording.call(f, args, kwargs)
+        value = _first_of_pair(output) if has_aux else output
+        check_scalar("the function's value", value)
+        traced = recording.own(value)
+        seeds = [] if traced is None else [unit_seed(traced)]
+        output = recording.outside(output)
+        return output, recording.gradients(seeds, release=True)
+
+    return differentiated
+
+
+def grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Tree]:
+    """Like `value_and_grad`, without the value: the call returns `grads`, or `(grads, aux)`.
+
+    Example:
+        >>> ga.grad(ga.grad(lambda x: x**3))(2.0)
+        12.0
+    """
+    both = value_and_grad(f, has_aux)
+
+    @functools.wraps(f, updated=())
+    def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> Tree:
+        output, grads = both(x, *args, **kwargs)
+        return (grads, output[1]) if has_aux else grads
+
+    return differentiated
+
+
+def vjp(f: Callable[[Tree], Tree], x: Parameters | Tree) -> tuple[Tree, Callable[[Tree], Tree]]:
+    """The result of `f(x)`, an array or a tree, and a function that pulls gradients back to `x`.
+
+    `pullback(cotangent)` takes a tree like the result, where None means zeros, and gives a tree
+    like `x`. It may be called many times; the recording lives as long as it does.
+
+    Example:
+        >>> y, pullback = ga.vjp(lambda x: x**2, np.array([1.0, 2.0]))
+        >>> pullback(np.array([1.0, 10.0]))
+        array([ 2., 40.])
+    """
+    _check_callable(f)
+    recording = _Recording(x)
+    output = settle(recording.call(f, (), {}))
+    outputs = {name: snapshot(recording.own(y)) for name, y in named_leaves(output).items()}
+
+    def pullback(cotangent: Tree) -> Tree:
+        seeds = []
+        for name, seed in named_leaves(cotangent).items():
+            if name not in outputs:
+                raise InvalidArgumentError(
+                    f"the cotangent must have the structure of the result, which lacks {name!r}"
+                )
+            if (traced := outputs[name]) is not None:
+                seeds.append((traced._node, as_gradient(f"the cotangent {name!r}", seed, traced)))
+        return recording.gradients(seeds, release=False)
+
+    # A rule may have kept the result, which the caller is free to overwrite.
+    copies = map_traced(
+        lambda y: ops.astype(y, y.dtype) if recording.own(y) is not None else y, output
+    )
+    return recording.outside(copies), pullback
+
+
+def stop_gradient(x: Any) -> Any:
+    """The plain array behind `x`, not copied, or a tree of them. No gradient passes through it.
+
+    Example:
+        >>> ga.grad(lambda x: x * ga.stop_gradient(x))(3.0)
+        3.0
+    """
+    return map_traced(plain, x)
+
+
+def as_gradient(label: str, gradient: Any, like: Array) -> Array:
+    """A caller's gradient for `like` as a dense array, checked."""
+    gradient = densely(gradient)
+    if type(gradient) in (int, float) or (type(gradient) is Traced and gradient._node.kind.weak):
+        gradient = internal.adopt(gradient, like)
+    library = find_library(plain(gradient))
+    if library is None or describe(plain(gradient)) != describe(plain(like)):
+        came = type(gradient).__name__ if library is None else describe(plain(gradient))
+        raise InvalidArgumentError(f"{label} must be {describe(plain(like))}, got {came}")
+    if tuple(gradient.shape) != tuple(like.shape):
+        raise InvalidArgumentError(
+            f"{label} must have shape {tuple(like.shape)}, got {tuple(gradient.shape)}"
+        )
+    return snapshot(gradient) if type(gradient) is Traced else library.detach(gradient)
+
+
+def check_scalar(label: str, value: Any) -> None:
+    if type(value) in (int, float):
+        return
+    if find_library(plain(value)) is None:
+        hint = "; pass has_aux=True to return more" if isinstance(value, tuple) else ""
+        raise InvalidArgumentError(f"{label} must be a scalar, got {type(value).__name__}{hint}")
+    if value.shape != ():
+        raise InvalidArgumentError(
+            f"{label} must be a scalar, got shape {tuple(value.shape)}; sum it, or use ga.vjp"
+        )
+
+
+def _check_callable(f: Any) -> None:
+    if not callable(f):
+        raise InvalidArgumentError(f"f must be a function, got {type(f).__name__}")
+
+
+def _first_of_pair(output: Any) -> Any:
+    if not (isinstance(output, tuple | list) and len(output) == 2):
+        raise InvalidArgumentError(
+            f"with has_aux the function must return (value, aux), got {type(output).__name__}"
+        )
+    return output[0]
