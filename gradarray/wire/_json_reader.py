@@ -125,4 +125,6 @@ def _parse(path: str, source: Raw | memoryview, kind: Any) -> Any:
         path += place.removesuffix("`")
         if problem == "Number out of range" and kind == list[float]:
             raise non_finite(path, math.inf, "float32") from None
+        if offset := re.search(r"\(byte (\d+)\)", problem):
+            problem += f", at {bytes(memoryview(source)[int(offset[1]) :][:12])!r}"
         raise malformed(path, problem) from None

@@ -116,6 +116,11 @@ def test_a_bad_message_is_refused_with_its_place(message, path, kind):
     refused(wire.decode_json, message, path=path, kind=kind)
 
 
+def test_a_syntax_error_shows_the_text_at_fault():
+    with pytest.raises(wire.ValidationError, match="NaN"):
+        wire.decode_json(with_values(json.dumps([1.0, float("nan")])))
+
+
 def test_every_truncation_is_malformed():
     for length in range(len(MESSAGE)):
         refused(wire.decode_json, MESSAGE[:length], path="message", kind="malformed")
