@@ -1,0 +1,113 @@
+"""Before any value travels, the ranks agree on what each holds, or all raise the same error."""
+
+import functools
+import hashlib
+import json
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .. import _errors
+from .._entries import label_for
+from .._libraries import Array, library_of, work_dtype
+from ._engines import Engine
+
+T = TypeVar("T")
+
+_FAILED = "failed:"
+
+
+class Place(NamedTuple):
+    """Where an array is, in terms that hold on every rank, though each has its own GPU."""
+
+    library: str
+    device_type: str
+
+
+class Plan(NamedTuple):
+    """What every rank knows about one name."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    place: Place
+    rows: tuple[int, ...] | None  # the number on each rank, if the sum stays sparse
+    on_all_ranks: bool
+
+
+def place_of(array: Array) -> Place:
+    library = library_of(array)
+    if library.on_host(array):
+        return Place(library.name, "cpu")
+    return Place(library.name, getattr(library.device(array), "type", "gpu"))
+
+
+def on_every_rank(engine: Engine, work: Callable[[], tuple[T, Any]]) -> tuple[T, tuple[str, ...]]:
+    """Run `work`, which gives a result and a report. If any rank raises, all do.
+
+    Returns this rank's result, and every rank's report as JSON.
+    """
+    try:
+        result, report = work()
+        message = json.dumps(report)
+    except Exception as error:
+        _exchange(engine, _FAILED + json.dumps([type(error).__name__, str(error)]))
+        raise
+    messages = _exchange(engine, message)
+    for rank, received in enumerate(messages):
+        if received.startswith(_FAILED):
+            name, text = json.loads(received.removeprefix(_FAILED))
+            kind = getattr(_errors, name, None)
+            if kind is None:
+                raise _errors.InvalidArgumentError(f"on rank {rank}: {name}: {text}")
+            raise kind(f"on rank {rank}: {text}")
+    return result, messages
+
+
+def _exchange(engine: Engine, message: str) -> tuple[str, ...]:
+    """Every rank's message. Usually all are the same, and only their digests travel."""
+    data = message.encode()
+    digest = hashlib.blake2b(data, digest_size=16).digest()
+    summaries = engine.gather(np.frombuffer(bytearray(struct.pack("q", len(data)) + digest), "i8"))
+    if (summaries == summaries[0]).all():
+        return (message,) * engine.size
+    padded = np.frombuffer(bytearray(data.ljust(summaries[:, 0].max())), np.uint8)
+    return tuple(row.tobytes().decode() for row in engine.gather(padded))
+
+
+# Dense gradients give the same manifests at every step.
+@functools.lru_cache(maxsize=2)
+def plans_for(reports: tuple[str, ...]) -> tuple[Plan, ...]:
+    """The union of the names in the ranks' manifests, in order of first appearance."""
+    manifests = list(map(json.loads, reports))
+    means = [manifest["mean"] for manifest in manifests]
+    if len(set(means)) > 1:
+        raise _errors.InvalidArgumentError(f"mean must be the same on every rank, got {means}")
+    holders: dict[str, dict[int, Any]] = {}
+    for rank, manifest in enumerate(manifests):
+        for name, described in manifest["entries"].items():
+            holders.setdefault(name, {})[rank] = described
+    return tuple(_plan(name, by_rank, len(manifests)) for name, by_rank in holders.items())
+
+
+def _plan(name: str, by_rank: dict[int, Any], size: int) -> Plan:
+    first, (shape, dtype, place, _) = next(iter(by_rank.items()))
+    sparse = True
+    for rank, (other_shape, other_dtype, other_place, count) in by_rank.items():
+        if other_shape != shape:
+            raise _errors.ParameterMismatchError(
+                f"{label_for(name)} has shape {tuple(shape)} on rank {first}, "
+                f"but {tuple(other_shape)} on rank {rank}"
+            )
+        if other_place != place:
+            raise _errors.ParameterMismatchError(
+                f"{label_for(name)} is a {place[0]} array on {place[1]} on rank {first}, "
+                f"but a {other_place[0]} array on {other_place[1]} on rank {rank}"
+            )
+        if other_dtype != dtype:
+            dtype = work_dtype(dtype, other_dtype)
+        sparse = sparse and count is not None
+    rows = tuple(by_rank[r][3] if r in by_rank else 0 for r in range(size)) if sparse else None
+    return Plan(name, tuple(shape), dtype, Place(*place), rows, len(by_rank) == size)

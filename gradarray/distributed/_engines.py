@@ -1,0 +1,109 @@
+"""The two collective operations that `all_reduce` needs, on each engine."""
+
+import abc
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._errors import InvalidArgumentError
+from .._libraries import NUMPY, Array, library_of
+
+
+class Engine(abc.ABC):
+    """A group of processes. It takes flat, contiguous arrays: NumPy ones, or any it `reaches`."""
+
+    rank: int
+    size: int
+    bucket_bytes: int
+
+    def reaches(self, array: Array) -> bool:
+        """Whether this array is on a device that the engine can send from directly."""
+        return False
+
+    @abc.abstractmethod
+    def start_sum(self, bucket: Array) -> Callable[[], object]:
+        """Start summing over the ranks in place. Returns the function that waits for the end."""
+
+    @abc.abstractmethod
+    def gather(self, mine: Array) -> Array:
+        """Every rank's array, all of one length, as the rows of a new one."""
+
+
+def engine_for(group: Any) -> Engine:
+    mpi, distributed = sys.modules.get("mpi4py.MPI"), sys.modules.get("torch.distributed")
+    if mpi is not None and isinstance(group, mpi.Intracomm) and group != mpi.COMM_NULL:
+        return MpiEngine(mpi, group)
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        if group is None or isinstance(group, distributed.ProcessGroup):
+            return TorchEngine(sys.modules["torch"], group)
+    elif group is None:
+        raise InvalidArgumentError(
+            "there is no default group: call torch.distributed.init_process_group first, "
+            "or pass an mpi4py communicator such as MPI.COMM_WORLD"
+        )
+    raise InvalidArgumentError(
+        "group must be a torch.distributed group or an mpi4py intracommunicator that this "
+        f"process belongs to, got {type(group).__name__}"
+    )
+
+
+class MpiEngine(Engine):
+    """Sends from host memory alone, since not every MPI can read a GPU's."""
+
+    # Calls block, so a bucket is summed while its packing has left it in the cache.
+    bucket_bytes = 1 << 20
+
+    def __init__(self, mpi: Any, communicator: Any) -> None:
+        self._mpi, self._communicator = mpi, communicator
+        self.rank, self.size = communicator.Get_rank(), communicator.Get_size()
+
+    def start_sum(self, bucket: np.ndarray) -> Callable[[], object]:
+        self._communicator.Allreduce(self._mpi.IN_PLACE, bucket)
+        return lambda: None
+
+    def gather(self, mine: np.ndarray) -> np.ndarray:
+        gathered = np.empty((self.size, len(mine)), mine.dtype)
+        self._communicator.Allgather(mine, gathered)
+        return gathered
+
+
+class TorchEngine(Engine):
+    bucket_bytes = 16 << 20
+
+    def __init__(self, torch: Any, group: Any) -> None:
+        self._torch, self._group = torch, group
+        self.rank = torch.distributed.get_rank(group)
+        self.size = torch.distributed.get_world_size(group)
+        # As in "cpu:gloo,cuda:gloo" or "cuda:nccl".
+        backends = torch.distributed.get_backend_config(group).split(",")
+        self._device_types = [backend.partition(":")[0] for backend in backends]
+        # NCCL cannot send from the host, so NumPy arrays go by way of the current GPU.
+        self._carrier = "cpu" if "cpu" in self._device_types else self._device_types[0]
+
+    def reaches(self, array: Array) -> bool:
+        on_device = isinstance(array, self._torch.Tensor) and not array.is_cpu
+        return on_device and array.device.type in self._device_types
+
+    def start_sum(self, bucket: Array) -> Callable[[], object]:
+        tensor = self._sendable(bucket)
+        work = self._torch.distributed.all_reduce(tensor, group=self._group, async_op=True)
+
+        def wait() -> None:
+            work.wait()
+            if library_of(bucket) is NUMPY and not tensor.is_cpu:
+                self._torch.from_numpy(bucket).copy_(tensor)
+
+        return wait
+
+    def gather(self, mine: Array) -> Array:
+        tensor = self._sendable(mine)
+        gathered = tensor.new_empty((self.size, len(tensor)))
+        self._torch.distributed.all_gather(list(gathered), tensor, group=self._group)
+        return gathered.cpu().numpy() if library_of(mine) is NUMPY else gathered
+
+    def _sendable(self, array: Array) -> Any:
+        if library_of(array) is NUMPY:
+            return self._torch.from_numpy(array).to(self._carrier)
+        return array
