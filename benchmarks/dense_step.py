@@ -122,7 +122,9 @@ def sparse_adam(height=1_000_000, width=64, batch=16_384):
 
     def refresh():
         ids[:] = [torch.randint(height, (batch,))]
-        param.grad = torch.sparse_coo_tensor(ids[0][None], values, param.shape, check_invariants=False)
+        param.grad = torch.sparse_coo_tensor(
+            ids[0][None], values, param.shape, check_invariants=False
+        )
 
     contenders = {
         "gradarray, torch": lambda: mine.step(ga.SparseRows(ids[0], values, param.shape)),
