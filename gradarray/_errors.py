@@ -41,6 +41,10 @@ class NotDifferentiableError(GradArrayError, NotImplementedError):
     """An operation on a traced array has no derivative rule, or would drop the gradient."""
 
 
+class GradientMismatchError(GradArrayError, AssertionError):
+    """`check_grads` found a derivative that finite differences do not bear out."""
+
+
 class TapeConsumedError(GradArrayError, RuntimeError):
     """A recording was used after its backward pass had released it."""
 

@@ -6,6 +6,8 @@ which take plain and traced arrays alike, so the outer recording sees the inner 
 """
 
 from . import operators, rules, spellings, writes  # noqa: F401 (these fill the registry)
+from .checking import check_grads
+from .custom import custom_vjp
 from .namespace import array_namespace
 from .rules.activations import gelu, relu, sigmoid, softplus
 from .rules.embedding import embedding, embedding_bag
@@ -16,7 +18,9 @@ from .transforms import grad, stop_gradient, value_and_grad, vjp
 __all__ = [
     "Tape",
     "array_namespace",
+    "check_grads",
     "cross_entropy",
+    "custom_vjp",
     "embedding",
     "embedding_bag",
     "gelu",

@@ -114,7 +114,7 @@ class Decomposition(Primitive):
         weak: bool = False,
     ) -> Any:
         parent = operands[0]._node
-        return _like_tuple(
+        return like_tuple(
             result,
             [
                 record(level, field, [(parent, rule(result, *values, **options))], self.memory)
@@ -210,13 +210,13 @@ def in_work_dtype(function: Function) -> Function:
             return result
         dtype = library.dtype(next(iter(floats)))
         if isinstance(result, tuple):
-            return _like_tuple(result, [ops.astype(field, dtype) for field in result])
+            return like_tuple(result, [ops.astype(field, dtype) for field in result])
         return ops.astype(result, dtype)
 
     return widened  # type: ignore[return-value]
 
 
-def _like_tuple(original: tuple[Any, ...], fields: list[Any]) -> Any:
+def like_tuple(original: tuple[Any, ...], fields: list[Any]) -> Any:
     return getattr(original, "_make", type(original))(fields)
 
 

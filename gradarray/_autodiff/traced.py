@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .._libraries import NUMPY, Array, Library, find_library
+from .._libraries import FLOATS, NUMPY, Array, Library, find_library
 from .graph import Node
 from .registry import internal, ops, would_drop
 
@@ -126,6 +126,11 @@ def library_for(*values: Any) -> Library:
         elif (library := find_library(value)) is not None and not library.is_scalar(value):
             return library
     return NUMPY
+
+
+def is_float(value: Any) -> bool:
+    library = find_library(plain(value))
+    return library is not None and library.dtype_name(value.dtype) in FLOATS
 
 
 def size_of(array: Array) -> int:

@@ -207,4 +207,54 @@ FUSED = [
     ),
 ]
 
-ALL = [*ELEMENTWISE, *REDUCTIONS, *SHAPES, *PRODUCTS, *FUSED]
+_SPD = "(x @ x.mT + const(np.eye(3)))"
+_REGULAR = "(x + const(np.eye(3)))"
+LINALG = [
+    *cases(
+        [
+            f"xp.linalg.inv{_REGULAR}, xp.linalg.det{_REGULAR}, xp.linalg.slogdet{_REGULAR}[1]",
+            f"xp.linalg.cholesky{_SPD}, xp.linalg.cholesky({_SPD}, upper=True)",
+            f"xp.linalg.eigvalsh{_SPD}, xp.linalg.eigh{_SPD}.eigenvectors ** 2",
+            ", ".join(f"xp.linalg.matrix_power({_REGULAR} / 2, {n})" for n in (-2, 0, 1, 5)),
+        ],
+        [(3, 3)],
+        [(2, 3, 3)],
+        [(0, 3, 3)],
+    ),
+    *cases(
+        [f"xp.linalg.solve({_REGULAR}, y)"],
+        [(3, 3), (3,)],
+        [(2, 3, 3), (3,)],
+        [(3, 3), (2, 3, 2)],
+        [(3, 3, 3), (3, 3)],
+    ),
+    *cases(
+        [
+            *lines("""
+            [part**2 for part in xp.linalg.svd(x, full_matrices=False)]
+            xp.linalg.svdvals(x)
+            xp.linalg.svd(x).U[..., :2] ** 2, xp.linalg.svd(x).Vh[..., :2, :] ** 2
+            [part**2 for part in xp.linalg.qr(x)]
+            xp.linalg.pinv(x) / 9
+            xp.linalg.diagonal(x), xp.linalg.diagonal(x, offset=1), xp.linalg.trace(x, offset=-1)
+            """),
+            *(f"xp.linalg.matrix_norm(x, ord={o})" for o in ("'nuc'", 2, -2, 1, "-xp.inf")),
+            "xp.linalg.matrix_norm(x, keepdims=True)",
+        ],
+        [(3, 3)],
+        [(2, 4, 2)],
+        [(2, 4)],
+    ),
+    *cases(
+        [
+            f"xp.linalg.vector_norm(x - 0.9, ord={order}{axis})"
+            for order in (2, 1, 3, 0.5, -1, "xp.inf")
+            for axis in ("", ", axis=(0, -1), keepdims=True")
+        ],
+        [(2, 2, 2)],
+    ),
+    Case("xp.linalg.qr(x, mode='complete').R[:2, :] ** 2", [(4, 2)], "xp.linalg.qr(x).R ** 2"),
+    *cases(["xp.linalg.vector_norm(x)"], [()], [(0,)]),
+]
+
+ALL = [*LINALG, *ELEMENTWISE, *REDUCTIONS, *SHAPES, *PRODUCTS, *FUSED]

@@ -8,9 +8,13 @@ gives way to a traced array on its right.
 
 from . import (  # noqa: F401 (these fill the registry)
     creation,
+    decompositions,
+    einsum,
     elementwise,
     indexing,
+    linalg,
     products,
     reductions,
+    sets,
     shapes,
 )

@@ -1,5 +1,6 @@
 """Small things that many rules need."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -71,6 +72,15 @@ def arange_like(count: int, like: Array) -> Array:
 def positions_like(x: Array) -> Array:
     """Each element's place in C order."""
     return library_for(x).xp.reshape(arange_like(size_of(x), x), tuple(x.shape))
+
+
+def transpose(x: Array) -> Array:
+    return x.T if x.ndim == 2 else ops.matrix_transpose(x)
+
+
+def chain(*matrices: Array) -> Array:
+    """Their product, taken from the left."""
+    return functools.reduce(ops.matmul, matrices)
 
 
 def nonzero_or_one(x: Array) -> Array:

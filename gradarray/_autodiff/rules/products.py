@@ -11,7 +11,7 @@ from ..graph import Pull
 from ..primitive import Primitive, in_work_dtype
 from ..registry import internal, into, ops
 from ..traced import library_for, plain
-from .helpers import axes_in, fused
+from .helpers import axes_in, fused, transpose
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -23,11 +23,7 @@ def _times(a: Array, b: Array, transposed: bool) -> Array:
     """`a @ b`, laid out by columns if `transposed`, so that a gradient lies as its operand does."""
     if a.shape[-1] == 1:
         return ops.multiply(a, b)
-    return _transpose(_matmul(_transpose(b), _transpose(a))) if transposed else _matmul(a, b)
-
-
-def _transpose(x: Array) -> Array:
-    return x.T if x.ndim == 2 else ops.matrix_transpose(x)
+    return transpose(_matmul(transpose(b), transpose(a))) if transposed else _matmul(a, b)
 
 
 def _rows(x: Array) -> Array:
@@ -44,7 +40,7 @@ def _left_rule(_: Array, a: Array, b: Array) -> Pull:
     if a.ndim == 1:
         return lambda g: _matmul(b, g[..., None])[..., 0]
     transposed = _is_transposed(a)
-    return lambda g: _times(g, _transpose(b), transposed)
+    return lambda g: _times(g, transpose(b), transposed)
 
 
 def _right_rule(_: Array, a: Array, b: Array) -> Pull:
@@ -53,10 +49,10 @@ def _right_rule(_: Array, a: Array, b: Array) -> Pull:
     if b.ndim == 1:
         return lambda g: _matmul(internal.ravel(g), _rows(a))
     if b.ndim > 2:
-        return lambda g: _times(_transpose(a), g, False)
+        return lambda g: _times(transpose(a), g, False)
     # One large product, rather than one for each matrix of a batch and then their sum.
     transposed = _is_transposed(b)
-    return lambda g: _times(_transpose(_rows(a)), _rows(g), transposed)
+    return lambda g: _times(transpose(_rows(a)), _rows(g), transposed)
 
 
 _matmul = Primitive(_product, _left_rule, _right_rule)

@@ -1,0 +1,132 @@
+"""Comparing derivatives with finite differences."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .. import _scalars
+from .._errors import GradientMismatchError, InvalidArgumentError
+from .._libraries import HALVES, Array, dtype_name, library_of
+from .._parameters import Parameters
+from .._tree import Tree, map_leaves, named_leaves
+from .leaves import Argument, densely
+from .traced import is_float
+from .transforms import vjp
+
+Arrays = dict[str, Array]
+
+_DIRECTIONS = 3
+_DEFAULT_RTOL = {"float32": 1e-2, "float64": 1e-5}
+
+
+def check_grads(
+    f: Callable[[Tree], Tree],
+    x: Parameters | Tree,
+    *,
+    order: int = 1,
+    rtol: float | None = None,
+    step: float | None = None,
+) -> None:
+    """Compare the derivatives of `f` at `x` with central differences, and raise on a mismatch.
+
+    Each trainable leaf is tested on its own, along a few seeded random directions. `x` is not
+    changed. `f` must be deterministic, and smooth within a step of `x`.
+
+    Args:
+        f: Takes a tree like `x`, and returns an array or a tree.
+        x: The point, in float64 or, for a much looser check, float32.
+        order: The highest derivative to check.
+        rtol: The relative tolerance: by default 1e-5 in float64 and 1e-2 in float32. The
+            differences' own rounding error is allowed for on top.
+        step: The step as a fraction of each element's size; by default the cube root of the
+            dtype's precision.
+
+    Raises:
+        GradientMismatchError: It names the leaf and gives both values.
+
+    Example:
+        >>> ga.check_grads(lambda x: np.sin(x) * x, np.array([0.5, 2.0]), order=2)
+    """
+    order = _scalars.integer("order", order, 1)
+    argument = Argument(x)
+    point = {name: library_of(a).detach(a) for name, a in argument._params._trainable.items()}
+    dtypes = set(map(dtype_name, point.values()))
+    if not dtypes or dtypes & HALVES:
+        came = ", ".join(sorted(dtypes)) or "none"
+        raise InvalidArgumentError(f"check_grads needs float32 or float64 leaves, got {came}")
+    rtol = None if rtol is None else _scalars.in_range("rtol", rtol)
+    step = None if step is None else _scalars.positive("step", step)
+
+    def function(leaves: Arrays) -> Arrays:
+        tree = map_leaves(lambda n, leaf: leaves.get(argument.first_name[n], leaf), argument.tree)
+        return {name: y for name, y in named_leaves(f(tree)).items() if is_float(y)}
+
+    rng = np.random.default_rng(0)
+    for reached in range(1, order + 1):
+        outputs = function(point)
+        if not outputs:
+            raise InvalidArgumentError("f returned no floating-point array")
+        weights = {name: _like(rng.standard_normal(y.shape), y) for name, y in outputs.items()}
+        gradient = _weighted_gradient(function, weights)
+        coarsest = min({*dtypes, *map(dtype_name, outputs.values())} & _DEFAULT_RTOL.keys())
+        precision = float(np.finfo(coarsest).eps)
+        tolerance = _DEFAULT_RTOL[coarsest] if rtol is None else rtol
+        gradients = gradient(point)
+        for name in [*point] * _DIRECTIONS:
+            moved = _moved(point[name], step or precision ** (1 / 3), rng)
+            up, down = (function({**point, name: leaf}) for leaf in moved)
+            change = _host(moved[0]) - _host(moved[1])
+            terms = _host(gradients[name]) * change if name in gradients else np.zeros(())
+            measured = noise = 0.0
+            for key, weight in weights.items():
+                w, high, low = _host(weight), _host(up[key]), _host(down[key])
+                measured += float(np.sum(w * (high - low)))
+                noise += 16 * precision * float(np.linalg.norm(w * high))
+            claimed = float(np.sum(terms))
+            allowed = tolerance * max(abs(measured), float(np.linalg.norm(terms))) + noise
+            # At a stationary point the difference is all third-order term.
+            middle = sum(_curvature(weights[k], up[k], outputs[k], down[k]) for k in weights)
+            allowed += 10 * (step or precision ** (1 / 3)) * abs(middle)
+            if not (math.isfinite(allowed) and abs(claimed - measured) <= allowed):
+                raise GradientMismatchError(
+                    f"the derivative of order {reached} for {name!r} predicts a change of "
+                    f"{claimed:.9g} over a small step, but finite differences give {measured:.9g}"
+                )
+        function = gradient  # type: ignore[assignment]
+
+
+def _curvature(weight: Array, up: Array, middle: Array, down: Array) -> float:
+    return float(np.sum(_host(weight) * (_host(up) - 2 * _host(middle) + _host(down))))
+
+
+def _weighted_gradient(
+    function: Callable[[Arrays], Arrays], weights: Arrays
+) -> Callable[[Arrays], Arrays]:
+    def gradient(leaves: Arrays) -> Arrays:
+        found = vjp(function, leaves)[1](weights)
+        return {name: densely(g) for name, g in found.items() if g is not None} or {
+            name: leaf * 0 for name, leaf in leaves.items()
+        }
+
+    return gradient
+
+
+def _moved(leaf: Array, step: float, rng: np.random.Generator) -> tuple[Array, Array]:
+    """The leaf a step to either side. Zeros move as an element of typical size does."""
+    values = _host(leaf)
+    typical = float(np.median(abs(values))) if values.size else 0.0
+    sizes = np.where(values == 0, typical or 1.0, abs(values))
+    shift = step * sizes * rng.uniform(0.5, 1, values.shape) * rng.choice([-1, 1], values.shape)
+    return _like(values + shift, leaf), _like(values - shift, leaf)
+
+
+def _host(array: Array) -> np.ndarray:
+    library = library_of(array)
+    return library.to_host(library.widen(array)).astype(np.float64)
+
+
+def _like(values: Any, like: Array) -> Array:
+    library = library_of(like)
+    return library.asarray(np.asarray(values), dtype_name(like), library.device(like))

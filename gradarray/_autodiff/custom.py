@@ -1,0 +1,142 @@
+"""Operations whose derivative the caller supplies."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._errors import InvalidArgumentError, NotDifferentiableError
+from .._libraries import Array
+from .._tree import Tree, map_leaves, named_leaves
+from .backward import Deferred, Total
+from .graph import Memory, Node
+from .primitive import record, value_at
+from .registry import ops
+from .traced import Traced, is_float, map_traced
+from .transforms import as_gradient
+
+
+class _Bundle(Deferred):
+    """Gradients by name. They collect at a node that stands for several arrays."""
+
+    __slots__ = ("_parts",)
+
+    def __init__(self, parts: dict[str, Array]) -> None:
+        self._parts = parts
+
+    def add_to(self, total: Total, owned: bool) -> None:
+        total.value = (total.value or {}) | self._parts
+
+
+class custom_vjp:
+    """A decorator that gives a function its own backward pass, set with `defvjp`.
+
+    The function and its two passes see plain arrays, so they may call any code. They must get
+    traced arrays as arguments, not from an enclosing scope.
+
+    Args:
+        fun: Takes arrays or trees of them, and returns an array or a tree.
+        nondiff_argnums: The positions of arguments that have no gradient. `bwd` gets them first.
+
+    Example:
+        >>> @ga.custom_vjp
+        ... def straight_through(x):
+        ...     return np.round(x)
+        >>> straight_through.defvjp(lambda x: (np.round(x), None), lambda _, g: (g,))
+        >>> ga.grad(lambda x: 3 * straight_through(x))(0.2)
+        3.0
+    """
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, fun, updated=())
+        self._fun, self._constant = fun, sorted(nondiff_argnums)
+        self._name = getattr(fun, "__name__", repr(fun))
+        self._passes: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """Set the two passes.
+
+        Args:
+            fwd: Takes the function's arguments and returns `(result, residuals)`.
+            bwd: Takes `(residuals, g)`, where `g` is like the result and must not be written,
+                and returns a tuple with a gradient, or None, for each argument.
+        """
+        self._passes = fwd, bwd
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs:
+            bound = inspect.signature(self._fun).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if bound.kwargs:
+                raise InvalidArgumentError(f"{self._name} cannot take keyword-only arguments")
+            args = bound.args
+        traced = {n: x for n, x in _by_position(args).items() if type(x) is Traced}
+        if not traced:
+            return self._fun(*args)
+        if self._passes is None:
+            raise NotDifferentiableError(f"{self._name} has no derivative rule; call its defvjp")
+        if any(int(name.partition(".")[0]) in self._constant for name in traced):
+            raise NotDifferentiableError(f"{self._name} got a traced array in nondiff_argnums")
+        level = max(x._node.level for x in traced.values())
+        nodes = {name: x._node for name, x in traced.items() if x._node.level == level}
+        return self._record(level, nodes, map_traced(functools.partial(value_at, level), args))
+
+    def _record(self, level: float, nodes: dict[str, Node], args: tuple[Any, ...]) -> Tree:
+        assert self._passes is not None
+        fwd, bwd = self._passes
+        returned = fwd(*args)
+        if not (isinstance(returned, tuple) and len(returned) == 2):
+            raise InvalidArgumentError(f"the fwd of {self._name} must return (result, residuals)")
+        result, residuals = returned
+        if any(type(y) is Traced and y._node.level >= level for y in named_leaves(result).values()):
+            raise NotDifferentiableError(
+                f"{self._name} uses a traced array from an enclosing scope; pass it as an argument"
+            )
+        constants = [args[position] for position in self._constant]
+        varying = [position for position in range(len(args)) if position not in self._constant]
+        inputs = _by_position(args)
+
+        def pull_all(parts: dict[str, Array]) -> _Bundle:
+            def cotangent(name: str, y: Any) -> Any:
+                if not is_float(y):
+                    return None
+                return ops.astype(parts[name], y.dtype) if name in parts else ops.zeros_like(y)
+
+            given = bwd(*constants, residuals, map_leaves(cotangent, result))
+            if not (isinstance(given, tuple | list) and len(given) == len(varying)):
+                raise InvalidArgumentError(
+                    f"the bwd of {self._name} must return a tuple of {len(varying)} gradients"
+                )
+            gradients = named_leaves(dict(zip(varying, given, strict=True)))
+            if unknown := gradients.keys() - inputs.keys():
+                raise InvalidArgumentError(
+                    f"the bwd of {self._name} returned a gradient for {min(unknown)!r}, "
+                    "which is no leaf of its arguments"
+                )
+            label = f"the gradient from {self._name} for argument"
+            return _Bundle(
+                {
+                    name: as_gradient(f"{label} {name}", gradients[name], inputs[name])
+                    for name in nodes.keys() & gradients.keys()
+                }
+            )
+
+        # The results' gradients gather at one node, and the arguments' fan out from another.
+        kind, borrowed = next(iter(nodes.values())).kind, Memory.BORROWED
+        edges = [(node, functools.partial(_part, name)) for name, node in nodes.items()]
+        hub = Node(level, kind, (), [(Node(level, kind, (), edges, borrowed), pull_all)], borrowed)
+
+        def output(name: str, y: Any) -> Any:
+            edge = (hub, lambda g: _Bundle({name: g}))
+            return record(level, y, [edge], borrowed) if is_float(y) else y
+
+        result = map_leaves(lambda _, y: ops.positive(y) if type(y) is float else y, result)
+        return map_leaves(output, result)
+
+
+def _by_position(args: tuple[Any, ...]) -> dict[str, Any]:
+    return named_leaves(dict(enumerate(args)))
+
+
+def _part(name: str, parts: dict[str, Array]) -> Array | None:
+    return parts.get(name)
