@@ -1,10 +1,11 @@
 """The loop of `minimize`, and how it decides that it has finished.
 
-Every threshold is relative. The run is a series of legs, each of which starts with an empty history
+Every threshold is relative. A run is a series of legs, each of which starts with an empty history
 and ends when it makes no more progress. A stale history or a bad scaling can end a leg far from
-the minimum, so the run ends only when a fresh leg under each of two scalings gains nothing.
+the minimum, so the run ends only when fresh legs, unscaled and scaled by x, both gain nothing.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -16,19 +17,23 @@ from .result import Stop, StopReason
 from .scaling import refit_diagonal, relative_diagonal
 from .walk import Walk
 
-MOST_TRIALS = 30
-REFIT_INTERVAL = 10
-# Iterations in a row without progress that end a leg.
-PATIENCE = 3
-LONG_PATIENCE = 10
-FIRST = 1.0
+_MOST_TRIALS = 30
+_REFIT_INTERVAL = 10
+# The iterations in a row without progress that end a leg: once x has settled, and before.
+_PATIENCE = 3
+_LONG_PATIENCE = 10
+_MOST_UNSEEN_GAINS = 1000
 
 _AT_PRECISION = Stop(StopReason.CONVERGED, "the precision allows no more progress")
 _WITHIN_TOL = Stop(StopReason.CONVERGED, "the relative decrease stays below tol")
 _STATIONARY = Stop(StopReason.CONVERGED, "the gradient is zero, or points out of the bounds")
+_UNSEEN = Stop(StopReason.STALLED, "the dtype is too narrow for the loss to show its changes")
+_UNSURE = (_AT_PRECISION, stops.STALLED, stops.NON_FINITE_STEP)
 
 
 class Descent:
+    """One run. `observe` is called after each iteration, and may return a reason to stop."""
+
     def __init__(
         self,
         walk: Walk,
@@ -41,10 +46,11 @@ class Descent:
         self._tol, self._max_iter, self._max_eval = tol, max_iter, max_eval
         self.iterations = 0
         self.precision = walk.packing.precision
-        self._sensitivity = 0.0
-        self._longest_stride = 0.0
-        # Counts the times that the loss fell by more than rounding and tol.
-        self._gains = 0
+        self._sensitivity = self._longest_stride = self._total_fall = 0.0
+        self._gains = self._unseen_gains = 0
+        self._limits = np.finfo(walk.packing.dtype)
+        # The loss at the start, and when it last fell by more than rounding.
+        self._first_loss = self._marked_loss = math.nan
 
     def run(self) -> Stop:
         walk = self._walk
@@ -58,85 +64,29 @@ class Descent:
             return stops.NOTHING_TO_DO
         self._first_loss = self._marked_loss = walk.loss
         self._sensitivity = walk.sensitivity()
-        relative = False
         verdicts: list[Stop] = []
-        while True:
+        fruitless, relative = 0, False
+        while fruitless < 2:
             gains = self._gains
-            verdict, final = self._leg(relative)
-            if final:
+            if self._restart(relative):
+                verdict = self._leg()
+            else:
+                verdict = _AT_PRECISION if relative else _STATIONARY
+            if verdict not in _UNSURE:
                 return verdict
             if self._gains > gains:
-                verdicts = [verdict]
+                verdicts, fruitless = [verdict], 0
             else:
-                verdicts.append(verdict)
-                if len(verdicts) >= (3 if gains else 2):
-                    return next(
-                        (v for v in verdicts[::-1] if v.reason != StopReason.CONVERGED), verdict
-                    )
+                verdicts, fruitless = [*verdicts, verdict], fruitless + 1
             relative = not relative
+        return max(verdicts, key=_UNSURE.index)
 
-    def _leg(self, relative: bool) -> tuple[Stop, bool]:
-        """Iterate from an empty history. Returns why that ended, and whether the run must too."""
-        walk, history, precision = self._walk, self._walk.history, self.precision
+    @np.errstate(all="ignore")
+    def _restart(self, relative: bool) -> bool:
+        """Empty the history and size the first trial. False if there is no way down."""
+        walk, history = self._walk, self._walk.history
         history.clear()
         history.diagonal = relative_diagonal(walk) if relative else None
-        if not self._choose_first_step(relative):
-            return _STATIONARY, not relative
-        idle = made = 0
-        least_promise = math.inf
-        fine = precision ** (2 / 3)
-        gains = self._gains
-        while True:
-            slope, reach = walk.aim()
-            if not -math.inf < slope < 0:
-                return _AT_PRECISION if math.isfinite(slope) else stops.NON_FINITE_STEP, False
-            if self.iterations >= self._max_iter:
-                return stops.OUT_OF_ITERATIONS, True
-            if walk.evaluations >= self._max_eval:
-                return stops.OUT_OF_EVALUATIONS, True
-            noise = precision * (4 * abs(walk.loss) + self._sensitivity)
-            outcome = search(
-                walk,
-                walk.loss,
-                slope,
-                1.0,
-                min(MOST_TRIALS, self._max_eval - walk.evaluations),
-                0.0,
-                max(noise, fine * abs(walk.loss)),
-                walk.box is not None,
-            )
-            if outcome.best.length == 0:
-                if walk.evaluations >= self._max_eval:
-                    return stops.OUT_OF_EVALUATIONS, True
-                return self._judge(outcome, slope), False
-            stride, extent = walk.accept(outcome)
-            self._sensitivity = walk.learn(0.0)
-            self.iterations += 1
-            made += 1
-            if self._observe is not None and (stop := self._observe()) is not None:
-                return stop, True
-            self._longest_stride = max(self._longest_stride, stride)
-            vanishing = stride <= precision**2 * self._longest_stride and abs(
-                walk.loss
-            ) <= precision**2 * abs(self._first_loss)
-            enough = max(noise, self._tol * abs(walk.loss))
-            promise = -slope * outcome.best.length
-            if self._marked_loss - walk.loss > enough and not vanishing:
-                self._marked_loss, self._gains, idle = walk.loss, self._gains + 1, 0
-                least_promise = promise
-            else:
-                settled = vanishing or stride <= fine * extent or self._tol > precision
-                if not settled and promise < least_promise / 4:
-                    least_promise, idle = promise, 0
-                idle += 1
-                if idle >= (PATIENCE if settled else LONG_PATIENCE) or stride == 0:
-                    return _AT_PRECISION if vanishing else self._judge(outcome, slope), False
-            if made % REFIT_INTERVAL == 0 and history.steps:
-                refit_diagonal(walk)
-
-    def _choose_first_step(self, relative: bool) -> bool:
-        """Set gamma so that the first trial has a sensible length, unless the gradient is zero."""
-        walk, history = self._walk, self._walk.history
         # With gamma 0, only variables that are on a bound are held.
         history.gamma = 0.0
         walk.find_free()
@@ -144,28 +94,95 @@ class Descent:
         size = walk.norm(scaled if walk.free is None else scaled * walk.free, 2)
         if not size > 0:
             return False
-        length = self._last_length if self.iterations else FIRST
-        history.gamma = min(length / size, float(np.finfo(walk.packing.dtype).max))
+        length = 1.0
+        if self.iterations or relative:
+            extent = walk.norm(walk.x, math.inf) or self._longest_stride or 1.0
+            length = math.sqrt(self.precision) * extent
+        self._set_gamma(length / size)
         return True
 
-    @property
-    def _last_length(self) -> float:
-        extent = self._walk.norm(self._walk.x, math.inf)
-        return math.sqrt(self.precision) * (extent or self._longest_stride or 1.0)
+    def _set_gamma(self, gamma: float) -> None:
+        self._walk.history.gamma = min(gamma, float(self._limits.max))
+
+    def _leg(self) -> Stop:
+        walk, precision = self._walk, self.precision
+        fine = precision ** (2 / 3)
+        idle = slow = 0
+        for made in itertools.count(1):
+            slope, _ = walk.aim()
+            if not -math.inf < slope < 0:
+                return _AT_PRECISION if math.isfinite(slope) else stops.NON_FINITE_STEP
+            if self.iterations >= self._max_iter:
+                return stops.OUT_OF_ITERATIONS
+            budget, start = min(_MOST_TRIALS, self._max_eval - walk.evaluations), walk.loss
+            if budget <= 0:
+                return stops.OUT_OF_EVALUATIONS
+            noise = precision * (4 * abs(start) + self._sensitivity)
+            blur = max(noise, fine * abs(start))
+            outcome = search(walk, start, slope, 1.0, budget, 0.0, blur, walk.box is not None)
+            if outcome.best.length == 0:
+                spent = walk.evaluations >= self._max_eval
+                return stops.OUT_OF_EVALUATIONS if spent else self._judge(outcome, slope)
+            stride, extent = walk.accept(outcome)
+            self._sensitivity = walk.learn(0.0)
+            self.iterations += 1
+            if self._observe is not None and (stop := self._observe()) is not None:
+                return stop
+
+            slow = slow + 1 if start - walk.loss < self._tol * abs(start) else 0
+            if self._tol and slow >= _PATIENCE and self._judge(outcome, slope) is _AT_PRECISION:
+                return _WITHIN_TOL
+            if self._is_vanishing(stride):
+                return _AT_PRECISION
+            if self._has_progressed(-outcome.best.rise, noise, stride, extent):
+                idle = 0
+            else:
+                idle += 1
+                settled = stride <= fine * extent
+                if idle >= (_PATIENCE if settled else _LONG_PATIENCE) or stride == 0:
+                    return self._judge(outcome, slope)
+            if self._unseen_gains > _MOST_UNSEEN_GAINS:
+                return _UNSEEN
+            if not walk.history.steps:
+                # No curvature yet, so at least remember the length that worked.
+                self._set_gamma(walk.history.gamma * outcome.best.length)
+            if made % _REFIT_INTERVAL == 0 and walk.history.steps:
+                refit_diagonal(walk)
+        raise AssertionError("unreachable")
+
+    def _has_progressed(self, fall: float, noise: float, stride: float, extent: float) -> bool:
+        self._total_fall += fall
+        if self._marked_loss - self._walk.loss > noise:
+            self._marked_loss, self._unseen_gains = self._walk.loss, 0
+        elif stride > math.sqrt(self.precision) * extent and fall > self.precision * self._total_fall:
+            # A large constant in the loss hides a fall that the gradient still shows.
+            self._unseen_gains += 1
+        else:
+            return False
+        self._gains += 1
+        return True
+
+    def _is_vanishing(self, stride: float) -> bool:
+        """Whether the loss and steps shrink towards 0, which only underflow would put an end to."""
+        self._longest_stride = max(self._longest_stride, stride)
+        negligible, size = self.precision**2, abs(self._walk.loss)
+        return size <= negligible * abs(self._first_loss) and (
+            stride <= negligible * self._longest_stride or size < float(self._limits.tiny)
+        )
 
     def _judge(self, outcome: Outcome, slope: float) -> Stop:
-        """Whether the decrease that the slopes promise along the last line is only rounding."""
+        """Whether the decrease that the slopes promise along the last line is lost in rounding."""
         loss, precision = self._walk.loss, self.precision
         promise = math.inf
         for trial in outcome.trials:
             if trial.slope > slope * (1 - math.sqrt(precision)):
-                promise = min(promise, -slope * trial.length * slope / (slope - trial.slope) / 2)
+                promise = min(promise, -slope * trial.length * (slope / (slope - trial.slope)) / 2)
         allowed = max(
             max(math.sqrt(precision), self._tol) * abs(loss) + 4 * precision * self._sensitivity,
             precision * (self._first_loss - loss),
         )
-        if promise <= allowed:
-            return _WITHIN_TOL if self._tol > precision else _AT_PRECISION
+        if promise <= allowed < math.inf:
+            return _AT_PRECISION
         if any(trial.rise == math.inf for trial in outcome.trials[-3:]):
             return stops.NON_FINITE_STEP
         return stops.STALLED

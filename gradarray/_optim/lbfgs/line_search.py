@@ -57,7 +57,7 @@ def search(
         length: The first trial.
         budget: The most trials, at least 1.
         narrowest: The width at which a bracket is given up.
-        blur: Changes in the loss this small may be rounding, and are judged by the slopes instead.
+        blur: Falls in the loss this small may be rounding, and are judged by the slopes instead.
             With None, the trials are those of torch.optim.LBFGS.
         kinked: Whether the slope may jump, so that only the weak Wolfe conditions can be met.
     """
@@ -104,9 +104,10 @@ def _measure(line: Line, length: float, start: float, slope: float, blur: float 
     if not (math.isfinite(loss) and math.isfinite(end_slope)):
         return Trial(length, loss, math.inf, math.nan)
     rise = loss - start
-    if blur is not None and abs(rise) <= blur:
+    if blur is not None and -blur <= rise <= 0:
         by_slopes = length * (slope + end_slope) / 2
-        if abs(by_slopes) <= blur or (rise == 0 and abs(end_slope) <= -CURVATURE * slope):
+        # A loss that has cancelled to exactly 0 says nothing of its own rounding.
+        if abs(by_slopes) <= blur or (loss == start == 0 and end_slope >= CURVATURE * slope):
             rise = by_slopes
     return Trial(length, loss, rise, end_slope)
 

@@ -224,6 +224,12 @@ class LBFGS(Stateful):
         new.load_state_dict(self._live_state())
         return new
 
+    def _held_params(self) -> Mapping[str, Array]:
+        return self._params
+
+    def _adopt_params(self, arrays: Mapping[str, Array]) -> None:
+        self._params = self._params._replaced(arrays)
+
     def _live_state(self) -> State:
         history = self._history
         pairs = zip(history.steps, history.changes, strict=True)
