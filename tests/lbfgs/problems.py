@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.optimize
+from array_api_compat import array_namespace
 from numpy import arctan, cos, exp, pi, sin, sqrt
 
 
@@ -15,6 +17,34 @@ class Problem(NamedTuple):
     answer: np.ndarray | float | None = None  # certified parameters, or the least loss
     lower: np.ndarray | float = -np.inf
     upper: np.ndarray | float = np.inf
+
+
+def scipy_run(problem, fun, exhaustive=True):
+    bounds = scipy.optimize.Bounds(problem.lower, problem.upper)
+    options = {"ftol": 0, "gtol": 0} if exhaustive else {}
+    with np.errstate(all="ignore"):
+        return scipy.optimize.minimize(
+            fun, problem.x0, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+
+
+def losses_of(solve, problem):
+    """The loss at each evaluation of `solve(problem, fun)`."""
+    losses = []
+
+    def fun(x):
+        loss, gradient = problem.fun(x)
+        losses.append(float(loss))
+        return loss, gradient
+
+    solve(problem, fun)
+    return losses
+
+
+def first_within(losses, least, share):
+    """The evaluations until only `share` of the fall to `least` is left; None if never."""
+    target = least + share * (losses[0] - least)
+    return next((count for count, loss in enumerate(losses, 1) if loss <= target), None)
 
 
 def sum_of_squares(residuals):
@@ -163,17 +193,11 @@ def classics():
 
 def rosenbrock(x):
     """For any Array API library."""
-    xp = x.__array_namespace__() if hasattr(x, "__array_namespace__") else _torch()
+    xp = array_namespace(x)
     valley, offset = x[1:] - x[:-1] ** 2, 1 - x[:-1]
     zero = xp.zeros_like(x[:1])
     gradient = xp.concat([-400 * x[:-1] * valley - 2 * offset, zero])
     return xp.sum(100 * valley**2 + offset**2), gradient + xp.concat([zero, 200 * valley])
-
-
-def _torch():
-    import torch
-
-    return torch
 
 
 def rosenbrock_start(size):

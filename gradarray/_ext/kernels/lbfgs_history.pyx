@@ -66,9 +66,20 @@ cdef inline void add_dots(
     double* sums, const View* rows, int64_t pairs, int64_t start, int64_t count,
     const double* tile, const real* unused,
 ) noexcept nogil:
-    cdef int64_t row
-    for row in range(pairs):
-        sums[row] += dot(<real*>rows[row].data + start, tile, count)
+    # A short group repeats its last row. Were it summed another way, a history that was restored
+    # could give other bits than one that grew.
+    cdef const real* group[4]
+    cdef double totals[4]
+    cdef int64_t k, row
+    for row in range(0, pairs, 4):
+        for k in range(4):
+            group[k], totals[k] = <real*>rows[min(row + k, pairs - 1)].data + start, 0
+        if real is float:
+            ga_four_dots_float(group, tile, count, totals)
+        else:
+            ga_four_dots_double(group, tile, count, totals)
+        for k in range(min(4, pairs - row)):
+            sums[row + k] += totals[k]
 
 
 cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real* out) noexcept nogil:

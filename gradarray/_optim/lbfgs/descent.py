@@ -32,7 +32,7 @@ _UNSURE = (_AT_PRECISION, stops.STALLED, stops.NON_FINITE_STEP)
 
 
 class Descent:
-    """One run. `observe` is called after each iteration, and may return a reason to stop."""
+    """One run. `observe` gets the count after each iteration, and may return a reason to stop."""
 
     def __init__(
         self,
@@ -40,12 +40,11 @@ class Descent:
         tol: float,
         max_iter: int,
         max_eval: int,
-        observe: Callable[[], Stop | None] | None,
+        observe: Callable[[int], Stop | None] | None,
     ) -> None:
         self._walk, self._observe = walk, observe
         self._tol, self._max_iter, self._max_eval = tol, max_iter, max_eval
         self.iterations = 0
-        self.precision = walk.packing.precision
         self._sensitivity = self._longest_stride = self._total_fall = 0.0
         self._gains = self._unseen_gains = 0
         self._limits = np.finfo(walk.packing.dtype)
@@ -97,7 +96,7 @@ class Descent:
         length = 1.0
         if self.iterations or relative:
             extent = walk.norm(walk.x, math.inf) or self._longest_stride or 1.0
-            length = math.sqrt(self.precision) * extent
+            length = math.sqrt(self._walk.precision) * extent
         self._set_gamma(length / size)
         return True
 
@@ -105,7 +104,8 @@ class Descent:
         self._walk.history.gamma = min(gamma, float(self._limits.max))
 
     def _leg(self) -> Stop:
-        walk, precision = self._walk, self.precision
+        walk = self._walk
+        precision = walk.precision
         fine = precision ** (2 / 3)
         idle = slow = 0
         for made in itertools.count(1):
@@ -126,7 +126,7 @@ class Descent:
             stride, extent = walk.accept(outcome)
             self._sensitivity = walk.learn(0.0)
             self.iterations += 1
-            if self._observe is not None and (stop := self._observe()) is not None:
+            if self._observe is not None and (stop := self._observe(self.iterations)) is not None:
                 return stop
 
             slow = slow + 1 if start - walk.loss < self._tol * abs(start) else 0
@@ -154,7 +154,7 @@ class Descent:
         self._total_fall += fall
         if self._marked_loss - self._walk.loss > noise:
             self._marked_loss, self._unseen_gains = self._walk.loss, 0
-        elif stride > math.sqrt(self.precision) * extent and fall > self.precision * self._total_fall:
+        elif stride > math.sqrt(self._walk.precision) * extent and fall > self._walk.precision * self._total_fall:
             # A large constant in the loss hides a fall that the gradient still shows.
             self._unseen_gains += 1
         else:
@@ -165,14 +165,14 @@ class Descent:
     def _is_vanishing(self, stride: float) -> bool:
         """Whether the loss and steps shrink towards 0, which only underflow would put an end to."""
         self._longest_stride = max(self._longest_stride, stride)
-        negligible, size = self.precision**2, abs(self._walk.loss)
+        negligible, size = self._walk.precision**2, abs(self._walk.loss)
         return size <= negligible * abs(self._first_loss) and (
             stride <= negligible * self._longest_stride or size < float(self._limits.tiny)
         )
 
     def _judge(self, outcome: Outcome, slope: float) -> Stop:
         """Whether the decrease that the slopes promise along the last line is lost in rounding."""
-        loss, precision = self._walk.loss, self.precision
+        loss, precision = self._walk.loss, self._walk.precision
         promise = math.inf
         for trial in outcome.trials:
             if trial.slope > slope * (1 - math.sqrt(precision)):

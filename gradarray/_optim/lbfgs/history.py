@@ -36,7 +36,9 @@ class History:
         pairs = len(self.steps)
         self._stale = min(self._stale + 1, self.capacity)
         if pairs > self.capacity:
-            self._products[:-1, :-1] = self._products[1:, 1:]
+            # Up one row and left one column, as a single move.
+            flat = self._products.ravel()
+            flat[:-pairs] = flat[pairs:]
             return self.steps.pop(0), self.changes.pop(0)
         if pairs > len(self._products):
             size = min(max(2 * pairs, 16), self.capacity)

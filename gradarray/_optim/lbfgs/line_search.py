@@ -5,7 +5,8 @@ interpolation. It sees only numbers; a `Line` does the moving and evaluating.
 """
 
 import math
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 SUFFICIENT_DECREASE = 1e-4
 CURVATURE = 0.9
@@ -17,7 +18,8 @@ _MARGIN = 0.1
 _BLURRED_TRIALS = 2
 
 
-class Trial(NamedTuple):
+@dataclass(slots=True)
+class Trial:
     length: float
     loss: float
     rise: float  # above the start; infinite if the loss or gradient is not finite
@@ -32,7 +34,8 @@ class Line(Protocol):
         """Save the last probe's gradient, since the search may come back to it."""
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     best: Trial  # of length 0 if no trial lowered the loss enough
     trials: list[Trial]
     next_length: float  # what would have been tried next

@@ -13,7 +13,7 @@ from ..._tree import Tree, map_leaves, named_leaves, settle
 from .bounds import box_for
 from .descent import Descent
 from .history import History
-from .packing import PRECISIONS, Packing, is_number, is_numbers, loss_as_float, split_pair
+from .packing import Packing, is_number, is_numbers, split_pair
 from .result import RUNNING, Result, Stop, StopReason
 from .walk import Walk
 
@@ -78,21 +78,18 @@ def minimize(
     objective = _with_gradient(fun, jac, packing.params)
     args = args if isinstance(args, tuple) else (args,)
 
-    def evaluate(point: Array) -> tuple[float, Array]:
-        loss, grads = objective(packing.point_tree(point), *args)
-        if not walk.evaluations and find_library(loss) is not None:
-            descent.precision = max(descent.precision, PRECISIONS.get(dtype_name(loss), 0.0))
-        return loss_as_float(loss), packing.gradient(grads)
+    def evaluate(point: Array) -> tuple[Any, Tree]:
+        return objective(packing.point_tree(point), *args)
 
-    def report(x: Array, gradient: Array, stop: Stop) -> Result:
+    def report(x: Array, gradient: Array, iterations: int, stop: Stop) -> Result:
         point, slopes = packing.point_tree(x), packing.gradient_tree(gradient)
-        return Result(point, walk.loss, slopes, descent.iterations, walk.evaluations, *stop)
+        return Result(point, walk.loss, slopes, iterations, walk.evaluations, *stop)
 
-    def observe() -> Stop | None:
+    def observe(iterations: int) -> Stop | None:
         assert callback is not None
         copy = packing.library.copy
         try:
-            callback(report(copy(walk.x), copy(walk.gradient), RUNNING))
+            callback(report(copy(walk.x), copy(walk.gradient), iterations, RUNNING))
         except StopIteration:
             return _STOPPED
         return None
@@ -100,7 +97,7 @@ def minimize(
     walk = Walk(packing, history, evaluate, packing.pack(packing.params._trainable), box)
     descent = Descent(walk, tol, max_iter, max_eval, None if callback is None else observe)
     stop = descent.run()
-    return report(walk.x, walk.gradient, stop)
+    return report(walk.x, walk.gradient, descent.iterations, stop)
 
 
 def _start(x0: Parameters | Tree) -> Parameters:

@@ -1,6 +1,7 @@
 """L-BFGS as an optimizer that is stepped, with the iterates of torch.optim.LBFGS."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias
@@ -14,7 +15,7 @@ from ..._tree import Tree
 from . import result as stops
 from .history import History
 from .line_search import Outcome, Trial, search
-from .packing import Packing, loss_as_float, split_pair
+from .packing import Packing, split_pair
 from .result import Result, Stop, StopReason
 from .walk import Walk
 
@@ -22,8 +23,10 @@ Closure: TypeAlias = Callable[[Tree], tuple[Any, Tree]]
 
 _LEAST_CURVATURE = 1e-10
 _NARROWEST_BRACKET = 1e-9
-# A small change means convergence only if the slope promised at most this many tolerances.
+# A small change means convergence only if the slope promised at most so many tolerances, or so
+# many rounding errors.
 _PROMISE_MARGIN = 1e3
+_ROUNDING_MARGIN = 16
 
 _SMALL_GRADIENT = Stop(StopReason.CONVERGED, "the gradient is within tolerance_grad")
 _SMALL_CHANGE = Stop(StopReason.CONVERGED, "the change is within tolerance_change")
@@ -72,7 +75,7 @@ class LBFGS(Stateful):
         self._max_iter = _scalars.integer("max_iter", max_iter)
         if max_eval is None:
             max_eval = max(self._max_iter * 5 // 4, self._max_iter + 1)
-        self._max_eval = _scalars.integer("max_eval", max_eval, 1)
+        self._max_eval = _scalars.integer("max_eval", max_eval)
         self._tolerance_grad = _scalars.in_range("tolerance_grad", tolerance_grad)
         self._tolerance_change = _scalars.in_range("tolerance_change", tolerance_change)
         self._history_size = _scalars.integer("history_size", history_size)
@@ -122,11 +125,13 @@ class LBFGS(Stateful):
         lr = self._lr if lr is None else _scalars.in_range("lr", lr)
         packing = self._packing
 
-        def evaluate(point: Array) -> tuple[float, Array]:
-            if walk.evaluations:
+        calls = itertools.count()
+
+        def evaluate(point: Array) -> tuple[Any, Tree]:
+            # The first point is the one that the parameters hold.
+            if next(calls):
                 self._write(point)
-            loss, grads = split_pair(closure(self._params.tree), "the closure")
-            return loss_as_float(loss), packing.gradient(grads)
+            return split_pair(closure(self._params.tree), "the closure")
 
         walk = Walk(packing, self._history, evaluate, packing.pack(self._params._trainable))
         iterations_before = self._iterations
@@ -157,7 +162,7 @@ class LBFGS(Stateful):
             return stops.NOTHING_TO_DO
         if steepest <= self._tolerance_grad:
             return _SMALL_GRADIENT
-        if self._max_iter and self._max_eval == 1:
+        if self._max_iter and self._max_eval <= 1:
             return stops.OUT_OF_EVALUATIONS
         for iteration in range(self._max_iter):
             slope, reach = self._aim(walk)
@@ -177,14 +182,14 @@ class LBFGS(Stateful):
                     self._backoff *= outcome.next_length / length
                 if outcome.trials[-1].rise == math.inf:
                     return stops.NON_FINITE_STEP
-                return stops.OUT_OF_EVALUATIONS if spent else self._judge_small_change(walk, slope)
+                return stops.OUT_OF_EVALUATIONS if spent else self._judge_small_change(walk, slope, reach)
             stride, _ = walk.accept(outcome)
             self._last_step, self._last_gradient = walk.direction, walk.gradient
             self._iterations, self._loss, self._backoff = self._iterations + 1, walk.loss, 1.0
             if walk.norm(walk.latest, math.inf) <= self._tolerance_grad:
                 return _SMALL_GRADIENT
             if stride <= self._tolerance_change or abs(walk.loss - start) < self._tolerance_change:
-                return self._judge_small_change(walk, slope)
+                return self._judge_small_change(walk, slope, reach)
             if spent and iteration + 1 < self._max_iter:
                 return stops.OUT_OF_EVALUATIONS
         return stops.OUT_OF_ITERATIONS
@@ -211,9 +216,12 @@ class LBFGS(Stateful):
         failed = Trial(length, loss, math.inf, end_slope)
         return Outcome(Trial(0.0, walk.loss, 0.0, slope), [failed], length)
 
-    def _judge_small_change(self, walk: Walk, slope: float) -> Stop:
-        rounding = self._packing.precision * (abs(walk.loss) + walk.sensitivity())
-        allowed = _PROMISE_MARGIN * self._tolerance_change + 16 * rounding
+    def _judge_small_change(self, walk: Walk, slope: float, reach: float) -> Stop:
+        scale = walk.sensitivity()
+        # Rounding in the loss is no excuse if the direction still points far away.
+        if reach <= walk.precision**0.25 * walk.norm(walk.x, math.inf):
+            scale += abs(walk.loss)
+        allowed = _PROMISE_MARGIN * self._tolerance_change + _ROUNDING_MARGIN * walk.precision * scale
         return _SMALL_CHANGE if -slope <= allowed else stops.STALLED
 
     def to_device(self, device: Any) -> Self:
@@ -223,6 +231,9 @@ class LBFGS(Stateful):
         new._packing = Packing(new._params)
         new.load_state_dict(self._live_state())
         return new
+
+    def __repr__(self) -> str:
+        return f"LBFGS({len(self._params._trainable)} parameters, lr={self.lr:g})"
 
     def _held_params(self) -> Mapping[str, Array]:
         return self._params

@@ -10,7 +10,7 @@ import numpy as np
 from ... import _scalars
 from ..._entries import Entry, check_entry, summed
 from ..._errors import InvalidArgumentError, InvalidScalarError
-from ..._gradients import Gradients
+from ..._gradients import Gradients, leaves_of
 from ..._libraries import NUMPY, Array, describe, dtype_name, find_library, library_of, work_dtype
 from ..._norms import place_of
 from ..._parameters import Parameters
@@ -86,18 +86,16 @@ class Packing:
     def gradient(self, grads: Gradients | Tree) -> Array:
         """Checked gradients as a vector, which may be the caller's own memory."""
         library = self.library
-        if self._is_flat and find_library(grads) is library:
-            like = self.params.tree
-            if (
-                grads.dtype == like.dtype
-                and grads.shape == like.shape
-                and library.device(grads) == self.device
-                and not library.is_sparse(grads)
-            ):
+        like = self.params._tree
+        if self._is_flat and type(grads) is type(like):
+            fits = grads.dtype == like.dtype and grads.shape == like.shape
+            if fits and type(grads) is np.ndarray:
+                return grads
+            if fits and library.device(grads) == self.device and not library.is_sparse(grads):
                 return library.detach(grads)
         if self._is_bare and library is NUMPY and is_numbers(grads):
             grads = np.asarray(grads, self.dtype)
-        given = Gradients(grads)
+        given = Gradients({name: self._as_leaf(name, g) for name, g in leaves_of(grads).items()})
         given.validate_for(self.params)
         groups: dict[str, list[Entry]] = {}
         for name, entry in given.items():
@@ -113,6 +111,13 @@ class Packing:
         ):
             return library.xp.reshape(library.detach(dense[BARE_NAME]), (-1,))
         return self.pack(dense)
+
+    def _as_leaf(self, name: str, gradient: Any) -> Any:
+        """A plain number will do as the gradient of a single variable."""
+        if not is_number(gradient) or math.prod(self.shapes.get(name, (0,))) != 1:
+            return gradient
+        value = self.library.asarray(float(gradient), self.dtype, self.device)
+        return self.library.xp.reshape(value, self.shapes[name])
 
     def _dense(self, group: list[Entry]) -> Array:
         if len(group) == 1 and not isinstance(group[0], SparseRows):

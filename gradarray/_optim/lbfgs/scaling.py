@@ -21,6 +21,7 @@ def refit_diagonal(walk: Walk) -> None:
     sum(a² / D) * sum(b² * D), which is the smaller the nearer D y is to s, up to one factor.
     """
     history, xp = walk.history, walk.vectors.xp
+    walk.release()
     steps, changes = history.spreads(walk.vectors)
     if walk.free is not None:
         steps *= walk.free
@@ -30,8 +31,9 @@ def refit_diagonal(walk: Walk) -> None:
     if old is None:
         step_size, change_size = walk.norm(steps, 2), walk.norm(changes, 2)
     else:
-        step_size = walk.norm(steps / xp.sqrt(old), 2)
-        change_size = walk.norm(changes * xp.sqrt(old), 2)
+        root = xp.sqrt(old)
+        step_size, change_size = walk.norm(steps / root, 2), walk.norm(changes * root, 2)
+        del root
     gain = _GAIN_TO_ADOPT if old is None else _GAIN_TO_REPLACE
     if not 0 < gain * best < step_size * change_size < math.inf:
         return
@@ -51,4 +53,4 @@ def relative_diagonal(walk: Walk) -> Array | None:
     extent = walk.norm(walk.x, math.inf)
     if not 0 < extent < math.inf:
         return None
-    return (walk.x / extent) ** 2 + walk.packing.precision**2
+    return (walk.x / extent) ** 2 + walk.precision**2

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..._backends import backend_for
 from ..._backends.cpu_lbfgs import vectors_for
 from ..._backends.portable_lbfgs import Box
-from ..._libraries import Array
+from ..._libraries import Array, dtype_name, find_library
+from ..._tree import Tree
 from .history import History
 from .line_search import Outcome
-from .packing import Packing
+from .packing import PRECISIONS, Packing, loss_as_float
 
 
 class Walk:
@@ -25,7 +27,7 @@ class Walk:
         self,
         packing: Packing,
         history: History,
-        evaluate: Callable[[Array], tuple[float, Array]],
+        evaluate: Callable[[Array], tuple[Any, Tree]],
         x: Array,
         box: Box | None = None,
     ) -> None:
@@ -34,6 +36,8 @@ class Walk:
         self._evaluate = evaluate
         self.evaluations = 0
         self.loss = math.nan
+        # The relative rounding error of the narrowest dtype among the parameters and the loss.
+        self.precision = packing.precision
         self.latest: Array = None
         # The gradient where the line starts, in memory of our own.
         self.gradient: Array = None
@@ -43,16 +47,23 @@ class Walk:
         self._spare: Array | None = None
 
     def start(self) -> float:
-        """Evaluate at `x`. Returns the gradient's largest magnitude, or NaN if there is no use."""
+        """Evaluate at `x`. Returns the gradient's largest magnitude, or NaN for a bad loss."""
         self.loss = self._call(self.packing.library.copy(self.x))
         return self.norm(self.latest, math.inf) if math.isfinite(self.loss) else math.nan
 
     def _call(self, point: Array) -> float:
         self.latest = None
-        loss, gradient = self._evaluate(point)
+        loss, grads = self._evaluate(point)
+        if not self.evaluations and find_library(loss) is not None:
+            self.precision = max(self.precision, PRECISIONS.get(dtype_name(loss), 0.0))
         self.evaluations += 1
-        self.latest = self.vectors.readable(gradient)
-        return loss
+        value = loss_as_float(loss)
+        self.latest = self.vectors.readable(self.packing.gradient(grads))
+        return value
+
+    def release(self) -> None:
+        """Free the vectors that are not needed between `learn` and `aim`."""
+        self.latest = self.direction = self._spare = None
 
     def norm(self, vector: Array, order: float) -> float:
         return float(backend_for(vector).norm([vector], order))

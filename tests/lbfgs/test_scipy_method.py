@@ -1,0 +1,82 @@
+import math
+
+import numpy as np
+import pytest
+from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning, minimize, rosen, rosen_der
+
+import gradarray as ga
+from gradarray.scipy import lbfgs
+
+START = [-1.2, 1.0]
+
+
+def opaque(x):
+    return 100 * math.pow(x[1] - x[0] ** 2, 2) + math.pow(1 - x[0], 2)
+
+
+@pytest.mark.parametrize(
+    ("fun", "jac"),
+    [
+        (rosen, rosen_der),
+        (lambda x: (rosen(x), rosen_der(x)), True),
+        (lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, None),
+        (rosen, None),
+        (opaque, "2-point"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("bounds", "answer"),
+    [
+        (None, [1, 1]),
+        ([(None, 0.5), (0, None)], [0.5, 0.25]),
+        (Bounds(1.5, 9), [1.5, 2.25]),
+        ([(2, 2), (None, None)], [2, 4]),
+    ],
+)
+def test_solves(fun, jac, bounds, answer):
+    result = minimize(fun, START, jac=jac, bounds=bounds, method=lbfgs)
+    assert isinstance(result, OptimizeResult)
+    assert (result.success, result.status) == (True, 0)
+    assert result.x == pytest.approx(answer, abs=1e-6)
+
+
+def test_differences_stay_inside_the_bounds_and_are_counted():
+    calls = []
+
+    def fun(x, centre):
+        calls.append(None)
+        return math.sqrt(x[0]) + (x[1] - centre) ** 2
+
+    result = minimize(fun, [1, 1], (3,), lbfgs, bounds=[(0, None), (None, None)])
+    assert result.x == pytest.approx([0, 3], abs=1e-6)
+    assert result.nfev == len(calls) > result.njev
+
+
+def test_options():
+    def run(**options):
+        return minimize(lambda x: rosen(x) + 1, START, jac=rosen_der, method=lbfgs, options=options)
+
+    assert (run(maxiter=3).nit, run(maxiter=3).status, run(maxfun=5).nfev) == (3, 1, 5)
+    assert run(maxcor=1).nit != run().nit
+    for options in ({"gtol": 1e-2}, {"ftol": 1e-3}):
+        assert run(**options).success
+        assert run(**options).nfev < run().nfev
+    assert np.abs(run(gtol=1e-2).jac).max() <= 1e-2
+    with pytest.warns(OptimizeWarning, match="maxitr"):
+        run(maxitr=3)
+    with pytest.raises(ga.InvalidArgumentError, match="constraints"):
+        minimize(rosen, START, method=lbfgs, constraints={"type": "eq", "fun": sum})
+
+
+def test_callbacks():
+    points = []
+    result = minimize(rosen, START, jac=rosen_der, method=lbfgs, callback=points.append)
+    assert len(points) == result.nit
+
+    def stop(intermediate_result):
+        if intermediate_result.fun < 1:
+            raise StopIteration
+
+    result = minimize(rosen, START, jac=rosen_der, method=lbfgs, callback=stop)
+    assert (result.success, result.status) == (False, 99)
+    assert 0.1 < result.fun < 1
