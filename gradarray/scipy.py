@@ -120,9 +120,9 @@ def lbfgs(
 
     try:
         result = run(jac)
-    except (NotDifferentiableError, TypeError, AttributeError):
+    except Exception as error:
         # SciPy's users may write anything that works on an ndarray. A real fault will come again.
-        if jac:
+        if jac or not (calls == 1 or isinstance(error, NotDifferentiableError)):
             raise
         result = run(lambda x, *args: _differences(counted, x, args, lower, upper))
     status = 0 if met_gtol else _STATUS[result.reason or StopReason.CALLBACK]

@@ -15,6 +15,7 @@ from .._libraries import Array, dtype_name, library_of
 
 # Short vectors are stacked, up to this many elements, so that one device launch serves them all.
 _STACKED_ELEMENTS = 1 << 16
+_STRIDE = 16
 
 _quiet = np.errstate(all="ignore")
 
@@ -148,21 +149,23 @@ class PortableVectors:
         `products[j, i]` is s_i.y_j for i <= j. The last `stale` rows are filled in here.
         """
         pairs = len(steps)
+        if not self.library.mutable:
+            # Such a library compiles again for every shape, so the history grows in strides.
+            steps, changes = (rows + rows[-1:] * (-pairs % _STRIDE) for rows in (steps, changes))
         fresh = range(pairs - stale, pairs)
         pending = self._dots(steps, _weighed(gradient, free))
         for j in fresh:
             if free is None:
                 # One by one, so that a restored history gets the same bits whatever its length.
-                pending.append(self.xp.stack([step @ changes[j] for step in steps[: j + 1]]))
+                pending.append(self.xp.stack([step @ changes[j] for step in steps]))
             else:
-                pending += self._dots(steps[: j + 1], changes[j] * free)
-        ends = np.cumsum([pairs, *(j + 1 for j in fresh)])
-        along_steps, *rows = np.split(self._download(pending), ends[:-1])
+                pending += self._dots(steps, changes[j] * free)
+        along_steps, *rows = self._download(pending).reshape(stale + 1, len(steps))
         for j, row in zip(fresh, rows, strict=True):
-            products[j, : j + 1] = row
+            products[j, : j + 1] = row[: j + 1]
         curved = [j for j in range(pairs) if products[j, j] > 0]
 
-        weights = np.zeros(pairs)
+        weights = np.zeros(len(steps))
         for j in reversed(curved):
             weights[j] = along_steps[j] / products[j, j]
             along_steps[:j] -= weights[j] * products[j, :j]

@@ -201,13 +201,13 @@ def test_failures_are_not_called_success(dtype, fun, reason):
 
 
 def test_float32_with_a_large_constant():
-    def shifted(x, back):
+    def shifted(x, offset, back):
         loss, gradient = rosenbrock(x)
-        return (loss + np.float32(1e8)) - back, gradient
+        return (loss + offset) - back, gradient
 
     x0 = rosenbrock_start(2).astype("f4")
-    assert_close(ga.minimize(shifted, x0, 0, jac=True).x, np.ones(2), rtol=1e-3)
-    assert ga.minimize(shifted, x0, 9.9999e7, jac=True).reason is StopReason.STALLED
+    assert_close(ga.minimize(shifted, x0, (1e8, 0), jac=True).x, np.ones(2), rtol=1e-3)
+    assert ga.minimize(shifted, x0, (1e6, 1e6), jac=True).reason is StopReason.STALLED
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -316,8 +316,8 @@ def test_a_device_is_read_in_small_pieces(monkeypatch):
     to_host = library.to_host
     monkeypatch.setattr(library, "to_host", lambda a: sizes.append(a.size) or to_host(a))
     result = ga.minimize(rosenbrock, x0, jac=True, lower=0.0, upper=0.9, max_iter=15)
-    assert max(sizes) <= 65
-    assert len(sizes) <= 6 * result.nit
+    assert max(sizes) <= 110
+    assert len(sizes) <= 7 * result.nit
 
 
 def test_a_signal_stops_a_long_run():

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._backends.portable_lbfgs import Box
 from ..._errors import InvalidArgumentError
-from ..._libraries import NUMPY, Array, describe, find_library
+from ..._libraries import NUMPY, Array, describe, dtype_name, find_library, library_of
 from ..._parameters import listing
 from ..._tree import Tree, named_leaves
 from .packing import Packing, is_number, is_numbers
@@ -74,50 +74,63 @@ def _by_name(packing: Packing, label: str, side: Tree) -> dict[str, Any]:
 
 
 def _limits(packing: Packing, name: str, lower: Any, upper: Any) -> tuple[Array, Array]:
-    library, xp, dtype = packing.library, packing.library.xp, packing.dtypes[name]
-    wide = library.widest("float", packing.device)
-    low, high = (_as_array(packing, name, side, wide) for side in (lower, upper))
-    if not bool(xp.all((low <= high) & (low < math.inf) & (high > -math.inf))):
-        raise InvalidArgumentError(
-            f"the bounds of {name!r} leave no room: a lower bound is above its upper bound, "
-            "or one is NaN or an infinity of the wrong sign"
-        )
-    if dtype == wide:
-        return low, high
-    nearest = library.astype(low, dtype)
-    low, high = _rounded(packing, low, dtype, math.inf), _rounded(packing, high, dtype, -math.inf)
-    # Where no value of the dtype lies between the bounds, the nearest has to do.
-    crossed = low > high
-    if bool(xp.any(crossed)):
-        return xp.where(crossed, nearest, low), xp.where(crossed, nearest, high)
-    return low, high
+    library, device = packing.library, packing.device
+    wide = library.widest("float", device)
+    sides = [_checked(packing, name, side) for side in (lower, upper)]
+    if all(isinstance(side, np.ndarray) for side in sides):
+        # On the host first, since the device may have no float64.
+        sides = list(_narrowed(name, sides[0], sides[1], wide))
+    low, high = (
+        library.from_host(np.array(side, wide), wide, device)
+        if isinstance(side, np.ndarray)
+        else library.astype(side, wide)
+        for side in sides
+    )
+    return _narrowed(name, low, high, packing.dtypes[name])
 
 
-def _as_array(packing: Packing, name: str, side: Any, dtype: str) -> Array:
-    library, source = packing.library, find_library(side)
+def _checked(packing: Packing, name: str, side: Any) -> Array:
+    source = find_library(side)
     if is_number(side) or source is NUMPY:
-        array = library.from_host(np.array(side, dtype), dtype, packing.device)
-    elif source is library and library.device(side) == packing.device:
-        array = library.astype(side, dtype)
-    else:
+        side = np.asarray(side, np.float64)
+    elif source is not packing.library or source.device(side) != packing.device:
         raise InvalidArgumentError(
             f"a bound of {name!r} must be a number, a NumPy array or "
             f"{describe(packing.params[name])}, got "
             f"{type(side).__name__ if source is None else describe(side)}"
         )
-    shape, given = packing.shapes[name], tuple(array.shape)
+    shape, given = packing.shapes[name], tuple(side.shape)
     fits = all(size in (1, full) for size, full in zip(given[::-1], shape[::-1], strict=False))
     if not fits or len(given) > len(shape):
         raise InvalidArgumentError(f"a bound of {name!r} must broadcast to {shape}, got {given}")
-    return array
+    return side
 
 
-def _rounded(packing: Packing, bound: Array, dtype: str, inwards: float) -> Array:
-    library, xp = packing.library, packing.library.xp
-    nearest = library.astype(bound, dtype)
-    back = xp.astype(nearest, bound.dtype)
-    outside = back < bound if inwards > 0 else back > bound
-    return xp.where(outside, xp.nextafter(nearest, xp.full_like(nearest, inwards)), nearest)
+def _narrowed(name: str, low: Array, high: Array, dtype: str) -> tuple[Array, Array]:
+    """The widest bounds of `dtype` inside these."""
+    library = library_of(low)
+    xp = library.xp
+    if not bool(xp.all((low <= high) & (low < math.inf) & (high > -math.inf))):
+        raise InvalidArgumentError(
+            f"the bounds of {name!r} leave no room: a lower bound is above its upper bound, "
+            "or one is NaN or an infinity of the wrong sign"
+        )
+    if dtype == dtype_name(low):
+        return low, high
+
+    def rounded(bound: Array, inwards: float) -> Array:
+        nearest = library.astype(bound, dtype)
+        back = library.astype(nearest, dtype_name(bound))
+        outside = back < bound if inwards > 0 else back > bound
+        return xp.where(outside, xp.nextafter(nearest, xp.full_like(nearest, inwards)), nearest)
+
+    inner = rounded(low, math.inf), rounded(high, -math.inf)
+    # Where no value of the dtype lies between the bounds, the nearest has to do.
+    crossed = inner[0] > inner[1]
+    if not bool(xp.any(crossed)):
+        return inner
+    nearest = library.astype(low, dtype)
+    return xp.where(crossed, nearest, inner[0]), xp.where(crossed, nearest, inner[1])
 
 
 def _packed(packing: Packing, sides: dict[str, Array]) -> Array:

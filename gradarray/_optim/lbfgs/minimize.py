@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ... import _scalars
+from ..._autodiff import value_and_grad
 from ..._errors import InvalidArgumentError, NotDifferentiableError
 from ..._libraries import FLOATS, Array, dtype_name, find_library, is_integer, library_of
 from ..._parameters import Parameters
@@ -75,7 +76,7 @@ def minimize(
         raise InvalidArgumentError(f"fun and callback must be callable, got {fun!r}, {callback!r}")
     packing = Packing(_start(x0))
     box = box_for(packing, bounds, lower, upper)
-    objective = _with_gradient(fun, jac, packing.params)
+    objective = _with_gradient(fun, jac)
     args = args if isinstance(args, tuple) else (args,)
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
@@ -130,7 +131,7 @@ def _start(x0: Parameters | Tree) -> Parameters:
 
 
 def _with_gradient(
-    fun: Callable[..., Any], jac: Any, params: Parameters
+    fun: Callable[..., Any], jac: Any
 ) -> Callable[..., tuple[Any, Tree]]:
     if jac is True:
         return lambda *arguments: split_pair(fun(*arguments), "with jac=True, fun")
@@ -145,11 +146,11 @@ def _with_gradient(
     if jac is not None and jac is not False:
         raise InvalidArgumentError(f"jac must be None, True or a function, got {jac!r}")
 
-    def differentiated(*arguments: Any) -> tuple[Any, Tree]:
-        from ... import value_and_grad
+    evaluate = value_and_grad(fun)
 
+    def differentiated(*arguments: Any) -> tuple[Any, Tree]:
         try:
-            return value_and_grad(fun)(*arguments)
+            return evaluate(*arguments)
         except NotDifferentiableError as error:
             raise NotDifferentiableError(
                 f"minimize cannot differentiate fun: {error}. Supply the gradient through jac: "
