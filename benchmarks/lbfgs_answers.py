@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import scipy.optimize
 
 import gradarray as ga
 

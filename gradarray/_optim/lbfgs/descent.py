@@ -154,7 +154,10 @@ class Descent:
         self._total_fall += fall
         if self._marked_loss - self._walk.loss > noise:
             self._marked_loss, self._unseen_gains = self._walk.loss, 0
-        elif stride > math.sqrt(self._walk.precision) * extent and fall > self._walk.precision * self._total_fall:
+        elif (
+            stride > math.sqrt(self._walk.precision) * extent
+            and fall > self._walk.precision * self._total_fall
+        ):
             # A large constant in the loss hides a fall that the gradient still shows.
             self._unseen_gains += 1
         else:

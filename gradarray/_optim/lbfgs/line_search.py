@@ -71,11 +71,11 @@ def search(
     while True:
         trial = _measure(line, length, loss, slope, blur)
         trials.append(trial)
-        if high is None and blur is not None and len(trials) < budget:
-            if 0 < trial.rise <= blur and trial.slope < CURVATURE * slope:
-                # Still downhill, so this rise may be rounding: look further before turning back.
-                length *= _MOST_GROWTH
-                continue
+        doubtful = blur is not None and 0 < trial.rise <= blur and trial.slope < CURVATURE * slope
+        if doubtful and high is None and len(trials) < budget:
+            # Still downhill, so this rise may be rounding: look further before turning back.
+            length *= _MOST_GROWTH
+            continue
         previous = low
         too_long = trial.rise > SUFFICIENT_DECREASE * length * slope
         if too_long or (trial.rise >= low.rise and (high is not None or len(trials) > 2)):

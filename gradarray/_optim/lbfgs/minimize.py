@@ -130,9 +130,7 @@ def _start(x0: Parameters | Tree) -> Parameters:
     return Parameters(map_leaves(lambda _, a: library_of(a).copy(a), params.tree), frozen)
 
 
-def _with_gradient(
-    fun: Callable[..., Any], jac: Any
-) -> Callable[..., tuple[Any, Tree]]:
+def _with_gradient(fun: Callable[..., Any], jac: Any) -> Callable[..., tuple[Any, Tree]]:
     if jac is True:
         return lambda *arguments: split_pair(fun(*arguments), "with jac=True, fun")
     if callable(jac):

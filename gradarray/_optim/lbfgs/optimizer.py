@@ -182,7 +182,11 @@ class LBFGS(Stateful):
                     self._backoff *= outcome.next_length / length
                 if outcome.trials[-1].rise == math.inf:
                     return stops.NON_FINITE_STEP
-                return stops.OUT_OF_EVALUATIONS if spent else self._judge_small_change(walk, slope, reach)
+                return (
+                    stops.OUT_OF_EVALUATIONS
+                    if spent
+                    else self._judge_small_change(walk, slope, reach)
+                )
             stride, _ = walk.accept(outcome)
             self._last_step, self._last_gradient = walk.direction, walk.gradient
             self._iterations, self._loss, self._backoff = self._iterations + 1, walk.loss, 1.0
@@ -221,7 +225,9 @@ class LBFGS(Stateful):
         # Rounding in the loss is no excuse if the direction still points far away.
         if reach <= walk.precision**0.25 * walk.norm(walk.x, math.inf):
             scale += abs(walk.loss)
-        allowed = _PROMISE_MARGIN * self._tolerance_change + _ROUNDING_MARGIN * walk.precision * scale
+        allowed = (
+            _PROMISE_MARGIN * self._tolerance_change + _ROUNDING_MARGIN * walk.precision * scale
+        )
         return _SMALL_CHANGE if -slope <= allowed else stops.STALLED
 
     def to_device(self, device: Any) -> Self:
