@@ -48,6 +48,7 @@ def extensions(folder, suffix="", flags=()):
             ],
             extra_compile_args=[*FLAGS, *flags],
             extra_link_args=["-pthread"],
+            libraries=["m"],
         )
         for source in sorted(folder.glob("*.pyx"))
     ]

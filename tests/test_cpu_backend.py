@@ -103,6 +103,20 @@ def test_results_do_not_depend_on_the_thread_count(restore_threads):
         assert_same(train(), expected)
 
 
+def test_workers_follow_the_callers_denormal_mode(restore_threads):
+    ga.set_num_threads(3)
+    w, tiny = np.zeros(4_000_000, "f4"), np.full(4_000_000, 1e-40, "f4")
+    opt = ga.SGD(w, lr=1)
+    opt.step(w + 0)  # the workers exist before the mode changes
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush denormals")
+    try:
+        opt.step(tiny)
+    finally:
+        torch.set_flush_denormal(False)
+    assert not w.any()
+
+
 def test_separate_optimizers_in_separate_threads(restore_threads):
     ga.set_num_threads(3)
     results = {}

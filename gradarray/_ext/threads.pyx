@@ -25,6 +25,12 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
     int pthread_cond_signal(pthread_cond_t*)
 
+cdef extern from "<fenv.h>" nogil:
+    ctypedef struct fenv_t:
+        pass
+    int fegetenv(fenv_t*)
+    int fesetenv(const fenv_t*)
+
 cdef extern from "platform.h" nogil:
     int64_t ga_claim(int64_t* counter)
     int ga_peek(int* value)
@@ -50,6 +56,7 @@ cdef struct Pool:
     void* job
     int64_t blocks
     int64_t next_block
+    fenv_t arithmetic  # the caller's rounding and denormal modes, which torch lets users change
 
 cdef Pool pool
 cdef int thread_count = 1
@@ -78,6 +85,7 @@ cdef void* serve(void* unused) noexcept nogil:
         pool.openings -= 1
         ga_add(&pool.working, 1)
         pthread_mutex_unlock(&pool.lock)
+        fesetenv(&pool.arithmetic)
         claim_blocks()
         pthread_mutex_lock(&pool.lock)
         if ga_add(&pool.working, -1) == 0:
@@ -100,6 +108,7 @@ cdef void run_blocks(BlockTask task, void* job, int64_t blocks) noexcept nogil:
     pthread_mutex_lock(&pool.lock)
     pool.task, pool.job, pool.blocks, pool.next_block = task, job, blocks, 0
     pool.openings = helpers
+    fegetenv(&pool.arithmetic)
     pthread_mutex_unlock(&pool.lock)
     for _ in range(helpers):
         pthread_cond_signal(&pool.offered)
