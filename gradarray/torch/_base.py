@@ -1,0 +1,146 @@
+"""What every adapter adds to torch's base class: checked groups, and a loader that keeps dtypes."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .. import _scalars
+from .._errors import CheckpointError, GradArrayError, InvalidArgumentError
+from ._tensors import Group, Record, check_parameters, names_by_id
+
+_REFUSED_OPTIONS = ("capturable", "differentiable")
+_ROUNDING = 1e-12
+
+
+class Adapter(torch.optim.Optimizer):
+    # An option by which this optimizer's saved groups are told from those of others.
+    _telltale: ClassVar[str]
+    # Options that a checkpoint cannot change.
+    _fixed: ClassVar[tuple[str, ...]] = _REFUSED_OPTIONS
+
+    def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
+        self._forget()
+        self._constructed = False
+        super().__init__(params, defaults)
+        # Once for all groups, of which there may be one for each parameter.
+        self._check_trainable()
+        self._constructed = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._constructed = True
+        self._forget()
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a group of parameters. One that is refused leaves the optimizer as it was."""
+        super().add_param_group(param_group)
+        try:
+            self._check_group(param_group)
+            if self._constructed:
+                self._check_trainable()
+        except GradArrayError:
+            self.param_groups.pop()
+            raise
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Copy in a state from this class or from its namesake in torch.optim.
+
+        State for 16-bit parameters stays, or becomes, float32.
+
+        Raises:
+            CheckpointError: The state does not fit. Nothing has changed.
+        """
+        restored: dict[Any, Any] = {}
+
+        # torch would cast the state to the parameters' dtype, so it is shown only the groups.
+        # These two run between the user's hooks, which see the whole state as usual.
+        def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+            groups = self._loaded_groups(saved)
+            restored.update(self._loaded_state(groups, saved["state"]))
+            return {"state": {}, "param_groups": groups}
+
+        with (
+            self.register_load_state_dict_pre_hook(take_state),
+            self.register_load_state_dict_post_hook(
+                lambda _: self.state.update(restored), prepend=True
+            ),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _loaded_groups(self, saved: Mapping[str, Any]) -> list[Group]:
+        if not (isinstance(saved.get("state"), Mapping) and "param_groups" in saved):
+            raise CheckpointError("an optimizer's state must have 'state' and 'param_groups'")
+        expected, found = (
+            [len(group["params"]) for group in groups]
+            for groups in (self.param_groups, saved["param_groups"])
+        )
+        if found != expected:
+            raise CheckpointError(
+                f"the saved groups have {found} parameters, but this optimizer's have {expected}"
+            )
+        groups = []
+        for current, stored in zip(self.param_groups, saved["param_groups"], strict=True):
+            if self._telltale not in stored:
+                raise CheckpointError(
+                    f"the state is not from {type(self).__name__}: "
+                    f"its groups lack {self._telltale!r}"
+                )
+            # Older releases of torch saved fewer options.
+            group = {**self.defaults, **stored}
+            group.update((key, current[key]) for key in self._fixed if key in current)
+            try:
+                self._check_group({**group, "params": current["params"]})
+            except GradArrayError as error:
+                raise CheckpointError(f"in the saved groups, {error}") from None
+            groups.append(group)
+        return groups
+
+    def _loaded_state(self, groups: list[Group], saved: Mapping[Any, Any]) -> dict[Any, Any]:
+        names = names_by_id(self.param_groups)
+        # Wrappers keep entries of their own beside the parameters'.
+        state = dict(saved)
+        for current, stored in zip(self.param_groups, groups, strict=True):
+            group = {**stored, "params": current["params"]}
+            for key, param in zip(stored["params"], current["params"], strict=True):
+                record, name = state.pop(key, {}), names[id(param)]
+                if not isinstance(record, Mapping):
+                    raise CheckpointError(
+                        f"the state of {name!r} must be a mapping, got {type(record).__name__}"
+                    )
+                if record:
+                    state[param] = self._loaded_record(name, param, group, dict(record))
+        return state
+
+    def _check_trainable(self) -> None:
+        """Frozen and lazy parameters may be anything, until they have a gradient."""
+        names = names_by_id(self.param_groups)
+        check_parameters(
+            {
+                names[id(param)]: param
+                for group in self.param_groups
+                for param in group["params"]
+                if param.requires_grad and not torch.nn.parameter.is_lazy(param)
+            }
+        )
+
+    def _check_group(self, group: Group) -> None:
+        rate_of(group)
+        for option in _REFUSED_OPTIONS:
+            if group.get(option):
+                raise InvalidArgumentError(f"{option}=True is not supported; use torch.optim")
+
+    def _forget(self) -> None:
+        """Drop whatever is derived from the groups and the state."""
+        raise NotImplementedError
+
+    def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
+        """A checked copy of one parameter's saved state."""
+        raise NotImplementedError
+
+
+def rate_of(group: Group) -> float:
+    """A group's learning rate, which a scheduler's rounding may have taken just below zero."""
+    rate = _scalars.real("lr", group["lr"])
+    return 0.0 if -_ROUNDING < rate < 0 else _scalars.in_range("lr", rate)

@@ -1,0 +1,241 @@
+"""L-BFGS with torch's closure and the layout of torch's state."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from .. import _scalars
+from .._errors import CheckpointError, InvalidArgumentError
+from .._libraries.torch import TORCH
+from .._memory import identity
+from .._optim import lbfgs as core
+from .._tree import Tree
+from ._base import Adapter, rate_of
+from ._tensors import Group, Record, check_parameters, names_by_id
+
+_OPTIONS = (
+    "max_iter",
+    "max_eval",
+    "tolerance_grad",
+    "tolerance_change",
+    "history_size",
+    "line_search_fn",
+)
+
+
+class LBFGS(Adapter):
+    """A replacement for `torch.optim.LBFGS`, over `gradarray.LBFGS`.
+
+    It takes one parameter group. Unlike torch's, it never keeps a step to a non-finite loss, and
+    it ends a call by evaluating its last move, within `max_eval` evaluations (at least two).
+    Freezing a `Parameter` clears the history, which would go on moving it.
+    `foreach` and `fused` are ignored.
+
+    Example:
+        >>> import torch
+        >>> from gradarray.torch import LBFGS
+        >>> x = torch.zeros(2, requires_grad=True)
+        >>> opt = LBFGS([x], line_search_fn="strong_wolfe")
+        >>> def closure():
+        ...     opt.zero_grad()
+        ...     loss = ((x - 3) ** 2).sum()
+        ...     loss.backward()
+        ...     return loss
+        >>> opt.step(closure).item(), x.detach().round(decimals=4)
+        (18.0, tensor([3., 3.]))
+    """
+
+    _telltale = "history_size"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+        *,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        if max_eval is None:
+            max_eval = _scalars.integer("max_iter", max_iter) * 5 // 4
+        options = max_iter, max_eval, tolerance_grad, tolerance_change, history_size, line_search_fn
+        super().__init__(params, {"lr": lr, **dict(zip(_OPTIONS, options, strict=True))})
+
+    def _forget(self) -> None:
+        self._solver: core.LBFGS | None = None
+        # What the solver was made for, and the state as it was left, to notice changes by.
+        self._made_for: list[Any] = []
+        self._left: Record = {}
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        if len(self.param_groups) != 1 or not group["params"]:
+            raise InvalidArgumentError("LBFGS takes exactly one parameter group, not empty")
+        _new_solver(group, {})
+
+    @torch.compiler.disable(recursive=False)  # type: ignore[untyped-decorator]
+    def step(self, closure: Callable[[], Any]) -> Any:
+        """Make up to `max_iter` iterations.
+
+        Args:
+            closure: Clears the gradients, computes the loss, calls `backward` and returns the
+                loss. If it raises, the parameters hold the last accepted point.
+
+        Returns:
+            What the closure returned first: the loss before this call's iterations.
+        """
+        group = self.param_groups[0]
+        params, solver = _distinct(group), self._current_solver(group)
+        evaluations, first_loss = 0, None
+
+        def evaluate(_: Tree) -> tuple[Any, Tree]:
+            nonlocal evaluations, first_loss
+            with torch.enable_grad():
+                loss = closure()
+            first_loss = first_loss if evaluations else loss
+            evaluations += 1
+            return loss, _as_tree({name: param.grad for name, param in params.items()})
+
+        record = self.state.setdefault(group["params"][0], {})
+        try:
+            with torch.no_grad():
+                solver.step(evaluate, rate_of(group))
+        finally:
+            evaluations += record.get("func_evals", 0)
+            record.clear()
+            record.update(_as_record(solver, evaluations))
+            self._left = dict(record)
+        return first_loss
+
+    def _current_solver(self, group: Group) -> core.LBFGS:
+        """The last step's solver, unless its options, memory or state have been replaced."""
+        record = self.state.get(group["params"][0], {})
+        made_for = [len(self.param_groups), *map(group.get, _OPTIONS)]
+        made_for += [(identity(param), param.requires_grad) for param in group["params"]]
+        untouched = record.keys() == self._left.keys() and all(
+            record[key] is value for key, value in self._left.items()
+        )
+        if self._solver is None or made_for != self._made_for or not untouched:
+            self._check_group(group)
+            self._solver = _restored_solver(group, record)
+            self._made_for = made_for
+            if _would_move_frozen(self._solver, list(_distinct(group).values())):
+                self._solver.reset()
+        return self._solver
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state, which `torch.optim.LBFGS` can load too."""
+
+        def complete(_: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+            if saved["state"].get(0, {}).get("n_iter"):
+                history_size = self.param_groups[0]["history_size"]
+                saved["state"][0] = _exported(saved["state"][0], history_size)
+
+        with self.register_state_dict_post_hook(complete, prepend=True):
+            return super().state_dict()
+
+    def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
+        evaluations = record.get("func_evals", 0)
+        if type(evaluations) is not int:
+            raise CheckpointError(f"func_evals must be an integer, got {evaluations!r}")
+        return _as_record(_restored_solver(group, record), evaluations)
+
+
+def _distinct(group: Group) -> dict[str, Tensor]:
+    names = names_by_id([group])
+    return {names[id(param)]: param for param in group["params"]}
+
+
+def _as_tree(tensors: dict[str, Any]) -> Tree:
+    """A lone tensor goes bare, which saves the solver a copy of each gradient."""
+    return next(iter(tensors.values())) if len(tensors) == 1 else tensors
+
+
+def _new_solver(group: Group, params: Tree) -> core.LBFGS:
+    options = {option: group[option] for option in _OPTIONS}
+    # torch makes one move whatever `max_eval` says, and here each move is evaluated.
+    options["max_eval"] = max(_scalars.integer("max_eval", options["max_eval"]), 2)
+    return core.LBFGS(params, **options)
+
+
+def _restored_solver(group: Group, record: Record) -> core.LBFGS:
+    """A solver with a copy of a state in torch's layout."""
+    params = _distinct(group)
+    check_parameters(params)
+    # Detached, frozen parameters keep their place in the vector, as they do in torch.
+    solver = _new_solver(group, _as_tree({name: p.detach() for name, p in params.items()}))
+    wide = any(param.dtype is torch.float64 for param in params.values())
+    dtype = torch.float64 if wide else torch.float32
+    try:
+        state = {"backoff": record.get("backoff", 1.0)}
+        if record.get("n_iter"):
+            pairs = zip(record["old_stps"], record["old_dirs"], strict=True)
+            state |= {
+                "iterations": record["n_iter"],
+                "loss": record["prev_loss"],
+                "gamma": record["H_diag"],
+                "last_step": record["d"].to(dtype) * _scalars.real("t", record["t"]),
+                "last_gradient": record["prev_flat_grad"].to(dtype),
+                "history": {
+                    str(age): {"s": s.to(dtype), "y": y.to(dtype)}
+                    for age, (s, y) in enumerate(pairs)
+                },
+            }
+    except KeyError as error:
+        raise CheckpointError(f"the state of LBFGS lacks {error}") from None
+    except (AttributeError, TypeError, ValueError) as error:
+        raise CheckpointError(f"the state of LBFGS is damaged: {error}") from None
+    solver.load_state_dict(solver._live_state() | state)
+    return solver
+
+
+def _would_move_frozen(solver: core.LBFGS, params: list[Tensor]) -> bool:
+    record, sizes = _as_record(solver, 0), [param.numel() for param in params]
+    return any(
+        TORCH.is_marked_frozen(param) and part.any()
+        for step in ([record["d"], *record["old_stps"]] if record["n_iter"] else ())
+        for param, part in zip(params, step.split(sizes), strict=True)
+    )
+
+
+def _as_record(solver: core.LBFGS, evaluations: int) -> Record:
+    """The solver's live state under torch's names, without what `_exported` works out."""
+    state = solver._live_state()
+    record = {"func_evals": evaluations, "n_iter": state["iterations"]}
+    if state["backoff"] != 1:
+        record["backoff"] = state["backoff"]
+    if not state["iterations"]:
+        return record
+    step, gradient = state["last_step"], state["last_gradient"]
+    if step is None:
+        # No pair is waiting to be completed, and a step of zero makes none.
+        step = gradient = solver._packing.zeros(1).expand(solver._packing.size)
+    return record | {
+        "d": step,
+        "t": 1.0,
+        "old_dirs": [pair["y"] for pair in state["history"].values()],
+        "old_stps": [pair["s"] for pair in state["history"].values()],
+        "H_diag": state["gamma"],
+        "prev_flat_grad": gradient,
+        "prev_loss": state["loss"],
+    }
+
+
+def _exported(record: Record, history_size: int) -> Record:
+    """A record with all that torch needs, and in new memory since the solver reuses its own."""
+    pairs = zip(record["old_dirs"], record["old_stps"], strict=True)
+    return {
+        **record,
+        **{key: record[key].clone() for key in ("d", "prev_flat_grad")},
+        **{key: [v.clone() for v in record[key]] for key in ("old_dirs", "old_stps")},
+        "ro": [1 / y.dot(s) for y, s in pairs],
+        "al": [None] * history_size,
+    }

@@ -1,0 +1,265 @@
+"""The elementwise optimizers, with the signatures of their namesakes in torch.optim."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from .._backends import Rule
+from .._optim.adagrad import AdagradRule
+from .._optim.adam import AdamRule
+from .._optim.elementwise import new_state
+from .._optim.rmsprop import RmsPropRule
+from .._optim.sgd import SgdRule
+from ._elementwise import Elementwise
+from ._tensors import Record, can_have_state, new_count
+
+
+class SGD(Elementwise):
+    """A replacement for `torch.optim.SGD`. See `Adam` for the arguments that torch lacks.
+
+    As in torch, momentum keeps moving the rows that a sparse gradient leaves out, so such a step
+    costs as much as a dense one. Without momentum, only the listed rows are touched.
+    """
+
+    _rule_type, _telltale = SgdRule, "dampening"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float | Tensor = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_norm: float | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+            "foreach": foreach,
+            "differentiable": differentiable,
+            "fused": fused,
+        }
+        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+
+    def _forget(self) -> None:
+        super()._forget()
+        self._unsaved_counts: dict[Tensor, Record] = {}
+
+    def _needs_count(self) -> bool:
+        return False
+
+    def _counts(self) -> dict[Tensor, Record]:
+        # The noise of stochastic rounding follows the count, so then checkpoints need it.
+        return self.state if self._stochastic else self._unsaved_counts
+
+    def _gradients(self, rule: Rule, params: list[Tensor]) -> list[Any]:
+        grads = super()._gradients(rule, params)
+        return [g.to_dense() if g.is_sparse else g for g in grads] if rule.slots else grads
+
+
+class Adam(Elementwise):
+    """A replacement for `torch.optim.Adam`.
+
+    A sparse gradient updates only its own rows and their state. `foreach` and `fused` are ignored;
+    `capturable` and `differentiable` must be false.
+
+    Args:
+        max_norm: Clip the gradients of all groups, as one vector, to this norm inside the step.
+            The norm before clipping is then in `step_info.grad_norm`.
+        stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
+        seed: The seed of that rounding.
+
+    Example:
+        >>> import torch
+        >>> from gradarray.torch import Adam
+        >>> w = torch.zeros(2, requires_grad=True)
+        >>> opt = Adam([w], max_norm=1.0)
+        >>> w.grad = torch.tensor([30.0, -40.0])
+        >>> opt.step()
+        >>> opt.step_info
+        StepInfo(skipped=False, grad_norm=50.0)
+    """
+
+    _rule_type, _telltale = AdamRule, "amsgrad"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = False,
+        max_norm: float | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "betas": betas,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "amsgrad": amsgrad,
+            "maximize": maximize,
+            "foreach": foreach,
+            "capturable": capturable,
+            "differentiable": differentiable,
+            "fused": fused,
+            "decoupled_weight_decay": decoupled_weight_decay,
+        }
+        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+
+
+class AdamW(Adam):
+    """A replacement for `torch.optim.AdamW`. See `Adam` for the arguments that torch lacks."""
+
+    _fixed = (*Adam._fixed, "decoupled_weight_decay")
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_norm: float | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=True,
+            max_norm=max_norm,
+            stochastic_rounding=stochastic_rounding,
+            seed=seed,
+        )
+
+
+class Adagrad(Elementwise):
+    """A replacement for `torch.optim.Adagrad`. See `Adam` for the arguments that torch lacks."""
+
+    _rule_type, _telltale = AdagradRule, "lr_decay"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        max_norm: float | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "lr_decay": lr_decay,
+            "eps": eps,
+            "weight_decay": weight_decay,
+            "initial_accumulator_value": initial_accumulator_value,
+            "foreach": foreach,
+            "maximize": maximize,
+            "differentiable": differentiable,
+            "fused": fused,
+        }
+        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        self._make_state()
+
+    def share_memory(self) -> None:
+        """Move the sums to shared memory, for lock-free training in several processes."""
+        self._make_state()
+        for record in self.state.values():
+            if "sum" in record:
+                record["sum"].share_memory_()
+
+    def _make_state(self) -> None:
+        for group in self.param_groups:
+            rule = self._rule(group)
+            for param in group["params"]:
+                if can_have_state(param) and not self.state.get(param):
+                    self.state[param] = {
+                        "step": new_count(param),
+                        "sum": new_state(rule, "sum", param),
+                    }
+
+
+class RMSprop(Elementwise):
+    """A replacement for `torch.optim.RMSprop`. See `Adam` for the arguments that torch lacks."""
+
+    _rule_type, _telltale = RmsPropRule, "centered"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+        *,
+        fused: bool | None = None,
+        max_norm: float | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "alpha": alpha,
+            "eps": eps,
+            "centered": centered,
+            "weight_decay": weight_decay,
+            "capturable": capturable,
+            "foreach": foreach,
+            "maximize": maximize,
+            "differentiable": differentiable,
+        }
+        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)

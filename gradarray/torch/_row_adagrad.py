@@ -1,0 +1,160 @@
+"""Row-wise Adagrad over torch's parameter groups."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT
+
+from .. import _scalars
+from .._entries import label_for
+from .._errors import InvalidArgumentError
+from .._optim.row_adagrad import checked_decay
+from .._optim.row_table import RowSettings, RowTable, check_per_row
+from .._optim.step import unaliased
+from ._base import rate_of
+from ._first_order import FirstOrder, Plan
+from ._tensors import (
+    Group,
+    Record,
+    can_have_state,
+    check_plain,
+    fitted_array,
+    fitted_count,
+    loaded_count,
+    names_by_id,
+    new_count,
+    state_dtype,
+)
+
+
+class RowAdagrad(FirstOrder):
+    """`gradarray.RowAdagrad` for torch: Adagrad with one accumulator for each row of a table.
+
+    `lr`, `eps` and `decay` are options of a group. A parameter's state is its "step" and its
+    "accumulator". See `Adam` for `max_norm`, `stochastic_rounding` and `seed`; `foreach` and
+    `fused` are ignored.
+
+    Args:
+        decay: The factor, in (0, 1], by which a row shrinks when it is updated.
+        biases: Maps a table to its bias, of shape `[n]` or `[n, 1]` and in the same group. The
+            pair shares the table's accumulator.
+
+    Example:
+        >>> import torch
+        >>> from gradarray.torch import RowAdagrad
+        >>> table = torch.nn.Embedding(3, 2, sparse=True)
+        >>> opt = RowAdagrad(table.parameters(), lr=0.1)
+        >>> (3 * table(torch.tensor([1]))).sum().backward()
+        >>> opt.step()
+        >>> opt.state[table.weight]["accumulator"]
+        tensor([0., 9., 0.])
+    """
+
+    _telltale = "decay"
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 0.01,
+        eps: float = 1e-10,
+        decay: float = 1.0,
+        biases: Mapping[Tensor, Tensor] | None = None,
+        *,
+        foreach: bool | None = None,
+        fused: bool | None = None,
+        max_norm: float | None = None,
+        stochastic_rounding: bool = False,
+        seed: int = 0,
+    ) -> None:
+        defaults = {"lr": lr, "eps": eps, "decay": decay}
+        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        self._bias_of = dict(biases or {})
+        self._check_biases()
+        self._table_of = {bias: table for table, bias in self._bias_of.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_bias_of": self._bias_of, "_table_of": self._table_of}
+
+    def share_memory(self) -> None:
+        """Move the accumulators to shared memory, for lock-free training in several processes."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if can_have_state(param) and param not in self._table_of:
+                    self.state[param] = self.state.get(param) or _new_record(param)
+                    self.state[param]["accumulator"].share_memory_()
+
+    def _check_biases(self) -> None:
+        names = names_by_id(self.param_groups)
+        group_of = {id(p): n for n, group in enumerate(self.param_groups) for p in group["params"]}
+        taken = set(map(id, self._bias_of))
+        for table, bias in self._bias_of.items():
+            if id(table) not in group_of or group_of[id(table)] != group_of.get(id(bias)):
+                raise InvalidArgumentError(
+                    "biases must map a table to its bias, two tensors of one parameter group"
+                )
+            if table.ndim < 2:
+                raise InvalidArgumentError(
+                    f"{names[id(table)]!r} has a bias, so it must have two or more axes; "
+                    f"got shape {tuple(table.shape)}"
+                )
+            if id(bias) in taken:
+                raise InvalidArgumentError(
+                    f"{names[id(bias)]!r} is in biases twice; it can have one role"
+                )
+            taken.add(id(bias))
+            check_per_row(f"the bias {names[id(bias)]!r}", bias, table)
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        _settings(group)
+
+    def _plan_group(self, group: Group, params: list[Tensor], plan: Plan) -> None:
+        settings = _settings(group)
+        grads: dict[str, Any] = {self._names[id(param)]: param.grad for param in params}
+        for name, grad in grads.items():
+            check_plain(label_for(name), grad)
+        entries = unaliased(grads, params)
+        for table in dict.fromkeys(self._table_of.get(param, param) for param in params):
+            rows = self._row_table(table, plan)
+            bias_grad = entries.get(rows.bias_name) if rows.bias_name else None
+            plan.updates.append(rows.plan(entries.get(rows.name), bias_grad, settings))
+            plan.devices.add(table.device)
+
+    def _row_table(self, table: Tensor, plan: Plan) -> RowTable:
+        name, bias = self._names[id(table)], self._bias_of.get(table)
+        stored = self.state.get(table) or _new_record(table)
+        record = {
+            "step": fitted_count(f"step of {name!r}", stored.get("step"), table),
+            "accumulator": _fitted_accumulator(name, stored, table, copy=False),
+        }
+        plan.records.append((self.state, table, record))
+        rows = RowTable(name, table, record["accumulator"], record["step"], decays=table.ndim > 1)
+        if bias is not None:
+            rows.bias_name, rows.bias = self._names[id(bias)], bias
+        if self._stochastic:
+            rows.streams = self._streams[id(table)], self._streams.get(id(bias), 0)
+        return rows
+
+    def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
+        return {
+            **record,
+            "step": loaded_count(f"step of {name!r}", record.get("step"), param),
+            "accumulator": _fitted_accumulator(name, record, param, copy=True),
+        }
+
+
+def _settings(group: Group) -> RowSettings:
+    eps = _scalars.positive("eps", group["eps"])
+    return RowSettings(rate_of(group), eps, checked_decay(group["decay"]))
+
+
+def _new_record(table: Tensor) -> Record:
+    accumulator = torch.zeros(table.shape[:1], dtype=state_dtype(table), device=table.device)
+    return {"step": new_count(table), "accumulator": accumulator}
+
+
+def _fitted_accumulator(name: str, record: Record, table: Tensor, *, copy: bool) -> Tensor:
+    label = f"accumulator of {name!r}"
+    return fitted_array(label, record.get("accumulator"), table, table.shape[:1], copy=copy)
