@@ -38,16 +38,13 @@ def all_reduce(grads: Gradients | Tree, group: Any = None, mean: bool = True) ->
     homes = _homes(engine, plans, entries)
     together: dict[tuple[Place, str, bool], list[Plan]] = {}
     for plan in plans:
-        together.setdefault((plan.place, work_dtype(plan.dtype), plan.rows is None), []).append(
-            plan
-        )
+        key = plan.place, work_dtype(plan.dtype), plan.rows is None
+        together.setdefault(key, []).append(plan)
     sums: dict[str, Entry] = dict.fromkeys(plan.name for plan in plans)
     with np.errstate(all="ignore"):
         for (_, dtype, dense), members in together.items():
             stage = Stage(engine, homes[members[0].name], dtype, engine.size if mean else 1)
-            totals = (
-                sum_dense(stage, members, entries) if dense else sum_sparse(stage, members, entries)
-            )
+            totals = (sum_dense if dense else sum_sparse)(stage, members, entries)
             for plan, total in zip(members, totals, strict=True):
                 sums[plan.name] = stage.returned(total, plan.dtype, homes[plan.name])
     return Gradients._owning(sums)

@@ -70,7 +70,8 @@ class MpiEngine(Engine):
 
 
 class TorchEngine(Engine):
-    bucket_bytes = 16 << 20
+    # gloo's threads spin while they wait, so packing beside them costs more than it overlaps.
+    bucket_bytes = 128 << 20
 
     def __init__(self, torch: Any, group: Any) -> None:
         self._torch, self._group = torch, group

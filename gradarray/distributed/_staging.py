@@ -61,7 +61,9 @@ class Stage:
 
     def pack(self, target: Array, values: Array) -> None:
         """Write this rank's share. Dividing before the sum saves a pass, and cannot overflow."""
-        staged = self.staged(self._home.astype(values, self.dtype))
+        if self._home.dtype_name(values.dtype) != self.dtype:
+            values = self._home.astype(values, self.dtype)
+        staged = self.staged(values)
         if self._divisor == 1:
             target[...] = staged
         else:
@@ -78,10 +80,10 @@ class Stage:
     def _unstaged(self, array: Array, dtype: str, device: object) -> Array:
         if self._on_device:
             return self._home.astype(self._home.to_device(array, device), dtype)
-        sent = dtype if array.dtype.kind == "i" else self.dtype
-        return self._home.astype(
-            self._home.from_host(array.astype(sent, copy=False), sent, device), dtype
-        )
+        if array.dtype.kind == "i":
+            return self._home.from_host(array.astype(dtype, copy=False), dtype, device)
+        array = self._home.from_host(array, self.dtype, device)
+        return array if dtype == self.dtype else self._home.astype(array, dtype)
 
 
 def example_in(place: Place, dtype: str, known: dict[Place, Array]) -> Array:

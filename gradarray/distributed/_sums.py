@@ -12,7 +12,7 @@ from ._agreement import Plan
 from ._staging import Stage
 
 
-def sum_dense(stage: Stage, plans: Sequence[Plan], entries: Mapping[str, Entry]) -> list[Array]:
+def sum_dense(stage: Stage, plans: Sequence[Plan], entries: Mapping[str, Entry]) -> list[Entry]:
     """Entries are laid end to end in one buffer, and each bucket leaves as soon as it is full.
 
     Buckets depend on the plans alone, so ranks that pack differently still make the same calls.
@@ -50,9 +50,7 @@ def _pack(stage: Stage, part: Array, shape: tuple[int, ...], entry: Entry | None
         yield done
 
 
-def sum_sparse(
-    stage: Stage, plans: Sequence[Plan], entries: Mapping[str, SparseRows]
-) -> list[SparseRows]:
+def sum_sparse(stage: Stage, plans: Sequence[Plan], entries: Mapping[str, Entry]) -> list[Entry]:
     """Every rank gets every rank's rows, and adds them up in the order of the ranks."""
     counts = [plan.rows or () for plan in plans]
     widths = [math.prod(plan.shape[1:]) for plan in plans]

@@ -95,7 +95,9 @@ def check_shape(path: str, shape: tuple[int, ...]) -> None:
 
 def _from_numbers(path: str, numbers: list[Any] | tuple[Any, ...]) -> np.ndarray:
     for position, number in enumerate(numbers):
-        if isinstance(number, bool) or not isinstance(number, int | float | np.floating):
+        if isinstance(number, bool) or not isinstance(
+            number, int | float | np.integer | np.floating
+        ):
             raise malformed(
                 f"{path}[{position}]", f"expected a number, got {type(number).__name__}"
             )

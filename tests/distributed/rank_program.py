@@ -165,7 +165,8 @@ def entries_span_buckets(world):
         large = normal(NUMPY, rng, (1500, 3001)).T if rank else rows(NUMPY, rng, 9, (3001, 1500))
         return {"a": normal(NUMPY, rng, 77), "large": large, "z": normal(NUMPY, rng, 300_001)}
 
-    world.check(make)
+    with mock.patch.object(_engines.TorchEngine, "bucket_bytes", 3 << 20):
+        world.check(make)
 
 
 @scenario
