@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._libraries import Array, dtype_name, library_of
 from .interface import Number
 
-_FLOAT32_NORMALS = 2.0**-126, 2.0**127
+FLOAT32_NORMALS = 2.0**-126, 2.0**127
 
 
 def array_norm(array: Array, order: float) -> Number:
@@ -41,7 +41,7 @@ def multiplied(values: Array, factor: Number) -> Array:
     """A new float32 or float64 array, even for a factor that the dtype cannot hold."""
     library, dtype = library_of(values), dtype_name(values)
     if isinstance(factor, float):
-        low, high = _FLOAT32_NORMALS
+        low, high = FLOAT32_NORMALS
         if dtype == "float64" or low <= factor <= high:
             return values * factor
         return values * math.sqrt(factor) * math.sqrt(factor)
