@@ -17,7 +17,8 @@ class RuntimeInfo:
     """What `runtime_info` returns.
 
     Attributes:
-        backend: "cpu" for the compiled kernels, "portable" for the array's own library.
+        backend: "cpu" for the compiled kernels, "torch" for torch's multi-tensor operations,
+            "cuda" for the fused GPU kernels, "portable" for the array's own library.
         instruction_set: The kernels' build: "avx2" or "baseline".
         num_threads: The most threads that one call to the kernels uses.
     """
@@ -52,8 +53,15 @@ def set_backend(name: str) -> None:
     """Choose how arrays are processed from now on, in the whole process.
 
     Args:
-        name: "auto" (the default) for the fastest backend that serves the arrays, or "portable"
-            for Array API operations alone.
+        name: One of the following. Arrays that the choice does not concern are treated as by
+            "auto".
+
+            - "auto" (the default): the compiled kernels on the CPU, and each library's own
+              operations on a GPU.
+            - "portable": Array API operations alone.
+            - "torch": torch's multi-tensor operations, for CPU tensors too.
+            - "cuda": fused kernels for CuPy arrays and torch CUDA tensors. They need CuPy 14 or
+              newer, and have not yet been run on a GPU.
     """
     _backends.set_preference(name)
 

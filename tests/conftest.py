@@ -1,9 +1,11 @@
+import contextlib
 import os
 from pathlib import Path
 
+import cuda_on_host
 import pytest
 from hypothesis import HealthCheck, settings
-from libraries import CPU_LIBS, JAX
+from libraries import CPU_LIBS, GPU_LIBS, JAX
 
 import gradarray as ga
 
@@ -18,9 +20,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="set `lib` to CuPy and torch CUDA")
+
+
 def pytest_generate_tests(metafunc):
     """`lib` runs a test on every mutable library and backend; `any_lib` adds JAX."""
-    for fixture, libs in (("lib", CPU_LIBS), ("any_lib", [*CPU_LIBS, JAX])):
+    choices = (GPU_LIBS,) * 2 if metafunc.config.getoption("gpu") else (CPU_LIBS, [*CPU_LIBS, JAX])
+    for fixture, libs in zip(("lib", "any_lib"), choices, strict=True):
         marks = metafunc.definition.iter_markers("parametrize")
         chosen_by_test = any(mark.args[0] == fixture for mark in marks)
         if fixture in metafunc.fixturenames and not chosen_by_test:
@@ -28,9 +35,12 @@ def pytest_generate_tests(metafunc):
 
 
 def _selected(request):
-    ga.set_backend(request.param.backend)
-    yield request.param
-    ga.set_backend("auto")
+    lib = request.param
+    simulated = lib.backend == "cuda" and not lib.on_gpu
+    with cuda_on_host.installed(lib.name) if simulated else contextlib.nullcontext():
+        ga.set_backend(lib.backend)
+        yield lib
+        ga.set_backend("auto")
 
 
 lib = pytest.fixture(_selected, name="lib")

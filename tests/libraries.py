@@ -37,6 +37,10 @@ class Lib:
     def mutable(self):
         return self.name != "jax"
 
+    @property
+    def on_gpu(self):
+        return self.name == "cupy" or self.device == "cuda"
+
     def has(self, dtype):
         lacking = {
             "strict": ("float16", "bfloat16"),
@@ -108,6 +112,15 @@ CPU_LIBS = [
     STRICT,
     Lib("numpy", "portable"),
     Lib("torch", "portable"),
+    Lib("torch", "torch"),
+    # The CUDA kernels, built for the host.
+    Lib("torch", "cuda"),
     # The library treats this as a device that it must not wait for.
     Lib("strict", device="device1"),
+]
+GPU_LIBS = [
+    Lib("cupy"),
+    Lib("cupy", "cuda"),
+    Lib("torch", device="cuda"),
+    Lib("torch", "cuda", "cuda"),
 ]

@@ -1,0 +1,133 @@
+"""Launching the norm and the dense updates, many arrays at a time."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
+from .. import survey
+from ..interface import Rule, Scaling, Targets
+from . import arguments, launcher
+from .arguments import KINDS, blocks_for, deal_blocks, jobs
+
+
+def contiguous_copy(array: Array) -> Array:
+    library = library_of(array)
+    copy = library.zeros(tuple(array.shape), dtype_name(array), library.device(array))
+    return library.assign(copy, library.detach(array))
+
+
+def norm(arrays: Sequence[Array], order: float) -> Array:
+    """A 0-d float64 array."""
+    library, device = library_of(arrays[0]), arrays[0].device
+    with launcher.beside(arrays[0]) as launch:
+        arrays = [
+            contiguous_copy(array) if found is None else array
+            for array, found in zip(arrays, survey.orders(arrays), strict=True)
+        ]
+        while True:
+            sizes = _sizes(arrays)
+            count = sum(map(blocks_for, sizes))
+            norms = library.zeros((count,) if count > 1 else (), "float64", device)
+            tensors = zip(itertools.repeat(0), sizes, survey.addresses(arrays), _kinds(arrays))
+            place = arguments.address(norms)
+            for job in jobs(arguments.NORM_JOB, list(tensors)):
+                job["norms"], job["order"] = place, arguments.ORDERS[order]
+                blocks = deal_blocks(job)
+                launch("block_norms", blocks, job)
+                place += 8 * blocks
+            if count <= 1:
+                return norms
+            arrays = [norms]
+
+
+def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
+    """Which targets the kernel can walk as flat memory. It trusts these checks with its writes."""
+    if rule.kernel not in arguments.RULES:
+        return [False] * len(grads)
+    dtypes = survey.dtype_names(targets.params)
+    orders = survey.shared_orders(targets.params, grads, *targets.states)
+    # Noise belongs to an element's index, so stochastic rounding needs the logical order.
+    stochastic = targets.streams is not None
+    fits = [
+        order is not None
+        and dtype in FLOATS
+        and step in arguments.COUNTER_DTYPES
+        and not (stochastic and order != survey.C_ORDER and dtype != work_dtype(dtype))
+        for order, dtype, step in zip(
+            orders, dtypes, survey.dtype_names(targets.steps), strict=True
+        )
+    ]
+    if not targets.states:
+        return fits
+    wanted = _descriptions(targets.params, list(map(work_dtype, dtypes)))
+    for arrays in targets.states:
+        found = _descriptions(arrays, survey.dtype_names(arrays))
+        if found != wanted:
+            fits = [ok and a == b for ok, a, b in zip(fits, found, wanted, strict=True)]
+    return fits
+
+
+def update(rule: Rule, lr: float, scaling: Scaling, targets: Targets, grads: list[Array]) -> None:
+    """Step targets that are all `served`."""
+    count, slots = len(grads), len(targets.states)
+    zeros, param_kinds = [0] * count, _kinds(targets.params)
+    steps, step_kinds = survey.addresses(targets.steps), _kinds(targets.steps)
+    tensors = zip(
+        zeros,
+        _sizes(grads),
+        *map(survey.addresses, (targets.params, grads, *targets.states)),
+        *[zeros] * (arguments.MAX_SLOTS - slots),
+        steps,
+        targets.streams or [-1] * count,
+        param_kinds,
+        _kinds(grads),
+        step_kinds,
+        zeros,
+        strict=True,
+    )
+    by_work: dict[str, list[tuple[int, ...]]] = {"float32": [], "float64": []}
+    for tensor, kind in zip(tensors, param_kinds, strict=True):
+        by_work["float64" if kind == KINDS["float64"] else "float32"].append(tensor)
+    constants = np.zeros(arguments.MAX_CONSTANTS)
+    constants[: len(rule.constants)] = rule.constants
+    with launcher.beside(grads[0]) as launch:
+        for work, group in by_work.items():
+            for job in jobs(arguments.DENSE_JOB, group):
+                job["rule"] = arguments.RULES[rule.kernel], slots, lr, constants
+                job["scaling"] = arguments.scaling_fields(scaling, -1 if rule.maximize else 1)
+                launch(f"dense_step_{work}", deal_blocks(job), job)
+        count_steps(launch, list(zip(steps, step_kinds, strict=True)), scaling)
+    mark_written(targets.params)
+
+
+def count_steps(
+    launch: launcher.Launch, counters: Sequence[tuple[int, int]], scaling: Scaling
+) -> None:
+    """Add 1 at each address, of each kind, unless the step is skipped."""
+    for job in jobs(arguments.COUNT_JOB, counters):
+        job["finite"] = arguments.address(scaling.finite)
+        launch("count_steps", 1, job)
+
+
+def mark_written(arrays: list[Array]) -> None:
+    """Tell autograd, so that a backward pass over the old values raises."""
+    if library_of(arrays[0]).name == "torch":
+        import torch
+
+        torch.autograd.graph.increment_version(arrays)
+
+
+def _sizes(arrays: Sequence[Array]) -> list[int]:
+    return list(map(math.prod, survey.column(arrays, "shape")))
+
+
+def _kinds(arrays: Sequence[Array]) -> list[int]:
+    return list(map(KINDS.__getitem__, survey.dtype_names(arrays)))
+
+
+def _descriptions(arrays: Sequence[Array], dtypes: list[str]) -> list[tuple[object, ...]]:
+    shapes, devices = survey.column(arrays, "shape"), survey.column(arrays, "device")
+    return list(zip(shapes, devices, dtypes, strict=True))

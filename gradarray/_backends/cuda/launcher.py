@@ -1,0 +1,100 @@
+"""Compiling and launching kernels through CuPy, on the stream of the library that owns an array."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..._errors import InvalidArgumentError
+from ..._libraries import Array, library_of
+from .arguments import THREADS
+
+Launch: TypeAlias = Callable[[str, int, np.ndarray], None]
+"""Queues the named kernel, with a number of blocks and its one struct."""
+
+FILES = {
+    "block_norms": "norm.cu",
+    "dense_step_float32": "dense.cu",
+    "dense_step_float64": "dense.cu",
+    "count_steps": "dense.cu",
+    "sum_repeats": "rows.cu",
+    "row_adagrad_float32": "rows.cu",
+    "row_adagrad_float64": "rows.cu",
+}
+OPTIONS = ("--std=c++17",)
+
+
+@functools.cache
+def require_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        raise InvalidArgumentError(
+            "the 'cuda' backend needs CuPy 14 or newer, which could not be imported"
+        ) from error
+    if not hasattr(cupy.cuda.Stream, "from_external"):
+        raise InvalidArgumentError(
+            f"the 'cuda' backend needs CuPy 14 or newer, got {cupy.__version__}"
+        )
+    return cupy
+
+
+def is_on_cuda(array: Array) -> bool:
+    name = library_of(array).name
+    on_gpu = name == "cupy" or (name == "torch" and array.is_cuda)
+    # Both libraries also call AMD's devices CUDA. Warps are wider there.
+    return on_gpu and not require_cupy().cuda.runtime.is_hip
+
+
+def source(file: str) -> str:
+    """A file with its header written in, since CuPy's disk cache would miss a changed header."""
+    folder = resources.files(__package__)
+    header, text = ((folder / name).read_text("utf-8") for name in ("common.cuh", file))
+    return text.replace('#include "common.cuh"', header)
+
+
+@contextlib.contextmanager
+def beside(array: Array) -> Iterator[Launch]:
+    """Launch on the array's device, in order with what its library has queued there.
+
+    A library may reuse freed memory only for later work on that stream, so temporaries need not
+    outlive the launch call.
+    """
+    cuda = require_cupy().cuda
+    if library_of(array).name == "cupy":
+        with array.device:
+            yield _launch
+        return
+    index, stream = _torch_stream(array)
+    with cuda.Device(index), cuda.Stream.from_external(stream):
+        yield _launch
+
+
+class _ForeignStream(NamedTuple):
+    """The CUDA stream protocol, which only recent releases of torch speak themselves."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _torch_stream(tensor: Array) -> tuple[int, _ForeignStream]:
+    import torch
+
+    return tensor.device.index, _ForeignStream(torch.cuda.current_stream(tensor.device).cuda_stream)
+
+
+def _launch(kernel: str, blocks: int, job: np.ndarray) -> None:
+    # CuPy passes a NumPy array of one element by value.
+    if blocks:
+        _kernel(kernel)((blocks,), (THREADS,), (job,))
+
+
+@functools.cache
+def _kernel(name: str) -> Any:
+    """CuPy compiles it on its first call for each device, and keeps the binary on disk."""
+    return require_cupy().RawKernel(source(FILES[name]), name, options=OPTIONS)
