@@ -1,48 +1,23 @@
 """The backward pass: visit the nodes newest first, and sum the gradient that reaches each."""
 
 from collections.abc import Container
-from heapq import heappop, heappush
-from typing import Any
 
 import numpy as np
 
 from .._entries import Entry, add_into, summed, with_values
 from .._errors import TapeConsumedError
+from .._ext.tape import Sum, propagate
 from .._libraries import Array, work_dtype
 from .._sparse import SparseRows
-from .graph import Memory, Node
-from .registry import ops
+from .graph import Node
+from .registry import internal, ops
 from .traced import Traced, plain
 
 
-class Total:
+class Total(Sum):
     """The gradient of one node so far: a dense part, and rows that are not yet added to it."""
 
-    __slots__ = ("node", "owned", "rows", "rows_owned", "value")
-
-    def __init__(self, node: Node, value: Any = None, owned: bool = False) -> None:
-        self.node = node
-        self.value = value
-        # Whether nothing else refers to the memory of `value`.
-        self.owned = owned
-        self.rows: list[SparseRows] | None = None
-        self.rows_owned = False
-
-    def add(self, part: Array, owned: bool) -> None:
-        """Borrow the first part, allocate for the second, and then add in place."""
-        value = self.value
-        if value is None:
-            self.value, self.owned = part, owned
-        elif type(value) is Traced or type(part) is Traced:
-            self.value, self.owned = ops.add(value, part), False
-        elif self.owned:
-            value += part
-            self.value = value
-        elif owned:
-            part += value
-            self.value, self.owned = part, True
-        else:
-            self.value, self.owned = value + part, True
+    __slots__ = ()
 
     def add_rows(self, rows: SparseRows, owned: bool) -> None:
         if self.rows is None:
@@ -95,43 +70,11 @@ def run_backward(
     pending: dict[int, Total] = {}
     for node, seed in seeds:
         pending.setdefault(node.order, Total(node)).add(_fitted(seed, node), False)
-    heap = sorted(pending)
-    leaves: dict[Node, Total] = {}
-    retained: dict[Node, Entry] = {}
-    borrowed, fresh = Memory.BORROWED, Memory.FRESH
     # An infinite or NaN gradient is a result, as it is in other libraries.
     with np.errstate(all="ignore"):
-        while heap:
-            total = pending.pop(heappop(heap))
-            node = total.node
-            edges = node.edges
-            if node in retain:
-                retained[node] = total.result(node.kind.name, last_use=False)
-            if not edges:
-                if edges is None:
-                    raise released_error()
-                leaves[node] = total
-                continue
-            if release:
-                node.edges = None
-            if total.rows:
-                total.densify()
-            g, memory = total.value, node.memory
-            handed_on = total.owned and len(edges) == 1 and memory is not borrowed
-            for parent, pull in edges:
-                part = pull(g)
-                if part is None:
-                    continue
-                target = pending.get(parent.order)
-                if target is None:
-                    target = pending[parent.order] = Total(parent)
-                    heappush(heap, parent.order)
-                if isinstance(part, Deferred):
-                    part.add_to(target, handed_on)
-                elif part.shape != parent.shape or part.dtype != parent.kind.work:
-                    target.add(_fitted(part, parent), True)
-                else:
-                    target.add(part, handed_on or (memory is fresh and part is not g))
+        leaves, retained = propagate(pending, release, retain, Deferred, _fitted)
+    if any(node.edges is None for node in leaves):
+        raise released_error()
     return leaves, retained
 
 
@@ -147,7 +90,7 @@ def _fitted(part: Array, node: Node) -> Array:
     if part.shape != node.shape:
         added = part.ndim - len(node.shape)
         spread = (added + a for a, size in enumerate(node.shape) if size != part.shape[added + a])
-        part = ops.sum(part, axis=(*range(added), *spread))
+        part = internal.sum(part, axis=(*range(added), *spread), keepdims=False)
         if part.shape != node.shape:
             part = ops.reshape(part, node.shape)
     return part if part.dtype == node.kind.work else ops.astype(part, node.kind.work)

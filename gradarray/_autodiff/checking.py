@@ -39,7 +39,7 @@ def check_grads(
         x: The point, in float64 or, for a much looser check, float32.
         order: The highest derivative to check.
         rtol: The relative tolerance: by default 1e-5 in float64 and 1e-2 in float32. The
-            differences' own rounding error is allowed for on top.
+            differences' own rounding and truncation errors are allowed for on top.
         step: The step as a fraction of each element's size; by default the cube root of the
             dtype's precision.
 
@@ -75,20 +75,14 @@ def check_grads(
         tolerance = _DEFAULT_RTOL[coarsest] if rtol is None else rtol
         gradients = gradient(point)
         for name in [*point] * _DIRECTIONS:
-            moved = _moved(point[name], step or precision ** (1 / 3), rng)
-            up, down = (function({**point, name: leaf}) for leaf in moved)
-            change = _host(moved[0]) - _host(moved[1])
+            shift = _random_shift(point[name], rng) * (step or precision ** (1 / 3))
+            change, measured, size = _difference(function, weights, point, name, shift)
+            # Twice the step has eight times the truncation error, which gives its size.
+            truncation = _difference(function, weights, point, name, 2 * shift)[1] - 2 * measured
             terms = _host(gradients[name]) * change if name in gradients else np.zeros(())
-            measured = noise = 0.0
-            for key, weight in weights.items():
-                w, high, low = _host(weight), _host(up[key]), _host(down[key])
-                measured += float(np.sum(w * (high - low)))
-                noise += 16 * precision * float(np.linalg.norm(w * high))
             claimed = float(np.sum(terms))
-            allowed = tolerance * max(abs(measured), float(np.linalg.norm(terms))) + noise
-            # At a stationary point the difference is all third-order term.
-            middle = sum(_curvature(weights[k], up[k], outputs[k], down[k]) for k in weights)
-            allowed += 10 * (step or precision ** (1 / 3)) * abs(middle)
+            allowed = tolerance * max(abs(measured), float(np.linalg.norm(terms)))
+            allowed += 16 * precision * size + abs(truncation) / 3
             if not (math.isfinite(allowed) and abs(claimed - measured) <= allowed):
                 raise GradientMismatchError(
                     f"the derivative of order {reached} for {name!r} predicts a change of "
@@ -97,8 +91,17 @@ def check_grads(
         function = gradient  # type: ignore[assignment]
 
 
-def _curvature(weight: Array, up: Array, middle: Array, down: Array) -> float:
-    return float(np.sum(_host(weight) * (_host(up) - 2 * _host(middle) + _host(down))))
+def _difference(
+    function: Callable[[Arrays], Arrays], weights: Arrays, point: Arrays, name: str, shift: Array
+) -> tuple[Array, float, float]:
+    """From `-shift` to `shift`: the change in the leaf and in the weighted outputs; their size."""
+    ends = [_like(_host(point[name]) + sign * shift, point[name]) for sign in (1, -1)]
+    up, down = (function({**point, name: leaf}) for leaf in ends)
+    measured = size = 0.0
+    for key, weight in weights.items():
+        measured += float(np.sum(_host(weight) * (_host(up[key]) - _host(down[key]))))
+        size += float(np.linalg.norm(_host(weight) * _host(up[key])))
+    return _host(ends[0]) - _host(ends[1]), measured, size
 
 
 def _weighted_gradient(
@@ -113,13 +116,12 @@ def _weighted_gradient(
     return gradient
 
 
-def _moved(leaf: Array, step: float, rng: np.random.Generator) -> tuple[Array, Array]:
-    """The leaf a step to either side. Zeros move as an element of typical size does."""
+def _random_shift(leaf: Array, rng: np.random.Generator) -> np.ndarray:
+    """About as large as each element. Zeros move as an element of typical size does."""
     values = _host(leaf)
     typical = float(np.median(abs(values))) if values.size else 0.0
     sizes = np.where(values == 0, typical or 1.0, abs(values))
-    shift = step * sizes * rng.uniform(0.5, 1, values.shape) * rng.choice([-1, 1], values.shape)
-    return _like(values + shift, leaf), _like(values - shift, leaf)
+    return sizes * rng.uniform(0.5, 1, values.shape) * rng.choice([-1, 1], values.shape)
 
 
 def _host(array: Array) -> np.ndarray:

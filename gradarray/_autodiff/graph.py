@@ -2,25 +2,25 @@
 
 import enum
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._errors import NotDifferentiableError
+from .._ext.tape import Node as Node
 from .._libraries import FLOATS, HALVES, NUMPY, Library, work_dtype
 
 Pull: TypeAlias = Callable[[Any], Any]
 """Turns a result's gradient into an operand's, still broadcast and of any float dtype."""
 
-Edges: TypeAlias = Sequence[tuple["Node", Pull]]
+Edges: TypeAlias = Sequence[tuple[Node, Pull]]
 
 
-class Memory(enum.Enum):
+class Memory(enum.IntEnum):
     """What an operation's pulls return. A gradient that nothing else sees is added to in place."""
 
-    FRESH = "a new array, or the very gradient that came in"
-    VIEW = "a rearranged view of the gradient that came in, or a new array"
-    BORROWED = "anything"
+    FRESH = 0  # a new array, or the very gradient that came in
+    VIEW = 1  # a rearranged view of the gradient that came in, or a new array
+    BORROWED = 2  # anything
 
 
 class Kind:
@@ -48,23 +48,3 @@ def kind_for(library: Library, name: str, nested: bool) -> Kind:
     if name not in FLOATS:
         raise NotDifferentiableError(f"only real floating arrays can be traced, got {name}")
     return Kind(library, name, nested)
-
-
-# Counts down, so that a heap yields the newest node first.
-_next_order = itertools.count(0, -1).__next__
-
-
-class Node:
-    """A recorded value. A leaf has no edges; a node that has been released has None."""
-
-    __slots__ = ("edges", "kind", "level", "memory", "order", "shape")
-
-    def __init__(
-        self, level: float, kind: Kind, shape: tuple[int, ...], edges: Edges, memory: Memory
-    ) -> None:
-        self.order = _next_order()
-        self.level = level
-        self.kind = kind
-        self.shape = shape
-        self.edges: Edges | None = edges
-        self.memory = memory

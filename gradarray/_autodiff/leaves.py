@@ -86,6 +86,8 @@ def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None
     if not reached:
         return None
     kind = nodes[0].kind
+    if len(reached) == 1 and not kind.half:
+        return reached[0].result(kind.name)
     with np.errstate(all="ignore"):
         if len(reached) == 1:
             return reached[0].result(kind.name)

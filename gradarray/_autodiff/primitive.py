@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._errors import InvalidArgumentError, TapeConsumedError
+from .._ext.tape import Operation
 from .._libraries import FLOATS, HALVES, NUMPY, Array, Library, find_library
 from .._libraries.fused import fused_for
 from .graph import WEAK, Edges, Kind, Memory, Node, Pull, kind_for
@@ -18,7 +19,7 @@ Rule: TypeAlias = Callable[..., Pull]
 _NUMBERS = (float, int, bool, complex)
 
 
-class Primitive:
+class Primitive(Operation):
     """Operands are passed by position, and options, which have no gradient, by keyword.
 
     Args:
@@ -36,36 +37,23 @@ class Primitive:
         moves: bool = False,
     ) -> None:
         self.rules, self.memory, self.moves = rules, memory, moves
-        self.forward_in: dict[Library, Callable[..., Any]] = _Forwards(forward)
+        self.simple, self.forward_in = type(self) is Primitive, {}
+        self._name_or_function = forward
 
-    def __call__(self, *operands: Any, **options: Any) -> Any:
-        first = None
-        for operand in operands:
-            if type(operand) is Traced:
-                node = operand._node
-                if first is None and node.kind.ordinary:
-                    first = node
-                elif first is None or node.kind is not first.kind or node.level != first.level:
-                    return self._call_mixed(operands, options)
-        if first is None:
-            return self.forward_in[library_for(*operands)](*operands, **options)
-        library = first.kind.library
-        values = []
-        for operand in operands:
-            if type(operand) is Traced:
-                operand = operand._value
-            elif type(operand) not in _NUMBERS:
-                if find_library(operand) is not library or _is_half(operand):
-                    return self._call_mixed(operands, options)
-                operand = library.detach(operand)
-            values.append(operand)
-        result = self.forward_in[library](*values, **options)
-        return self._record(first.level, result, operands, values, options)
+    def _forward(self, library: Library) -> Callable[..., Any]:
+        forward = self._name_or_function
+        found = operator.attrgetter(forward)(library.xp) if isinstance(forward, str) else forward
+        return self.forward_in.setdefault(library, found)
+
+    def _call_plain(self, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+        library = library_for(*operands)
+        return (self.forward_in.get(library) or self._forward(library))(*operands, **options)
 
     def _call_mixed(self, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         """The general case: several levels or dtypes, 16-bit values and Python floats."""
         weak = all(map(_is_weak, operands))
-        if not weak:
+        kinds = {x._node.kind if type(x) is Traced else None for x in operands}
+        if not weak and len(kinds) > 1:
             operands = in_one_library(operands)
         if not self.moves and any(map(_is_half, operands)):
             return in_work_dtype(self)(*operands, **options)
@@ -123,17 +111,7 @@ class Decomposition(Primitive):
         )
 
 
-class _Forwards(dict[Library, Callable[..., Any]]):
-    def __init__(self, forward: str | Callable[..., Any]) -> None:
-        self._forward = forward
-
-    def __missing__(self, library: Library) -> Callable[..., Any]:
-        forward = self._forward
-        found = operator.attrgetter(forward)(library.xp) if isinstance(forward, str) else forward
-        return self.setdefault(library, found)
-
-
-def record(level: float, result: Array, edges: Edges, memory: Memory, weak: bool = False) -> Traced:
+def record(level: float, result: Array, edges: Edges, memory: int, weak: bool = False) -> Traced:
     """A traced array for a result that has been computed."""
     kind = kind_of(result, weak)
     if kind.nested and not fused_for(kind.library).defers:

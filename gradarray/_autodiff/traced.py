@@ -5,21 +5,18 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
+from .._ext.tape import Recorded
 from .._libraries import FLOATS, NUMPY, Array, Library, find_library
-from .graph import Node
 from .registry import internal, ops, would_drop
 
 
-class Traced:
+class Traced(Recorded):
     """An array whose operations are recorded. `ga.stop_gradient` gives the plain one."""
 
-    __slots__ = ("__weakref__", "_aliases", "_node", "_value")
+    __slots__ = ()
     __array_priority__ = 1000.0
-
-    def __init__(self, value: Array, node: Node) -> None:
-        self._value = value
-        self._node = node
-        self._aliases: Any = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -120,6 +117,8 @@ def snapshot(value: Any) -> Any:
 def library_for(*values: Any) -> Library:
     """The library of the first array, plain or traced. Python numbers belong to NumPy."""
     for value in values:
+        if type(value) is np.ndarray:
+            break
         if type(value) is Traced:
             if not value._node.kind.weak:
                 return value._node.kind.library

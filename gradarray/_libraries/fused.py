@@ -26,6 +26,14 @@ class Fused:
         """`x` where the mask is true and exactly 0 elsewhere, even for an infinity or a NaN."""
         return self.xp.where(mask, x, 0.0)
 
+    def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+        return self.xp.sum(x, axis=axes, keepdims=keepdims)
+
+    def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
+        """The maximum, with its axes kept, brought within the finite range."""
+        xp, largest = self.xp, float(self.xp.finfo(x.dtype).max)
+        return xp.minimum(xp.maximum(xp.max(x, axis=axes, keepdims=True), -largest), largest)
+
     def exp_of_temporary(self, x: Array) -> Array:
         """The exponential, written over `x` if that is possible."""
         return self.xp.exp(x)
@@ -83,6 +91,13 @@ class _CuPyFused(_InPlaceFused):
 
 
 class _NumPyFused(_CuPyFused):
+    def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+        return np.add.reduce(x, axes, keepdims=keepdims)
+
+    def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
+        largest = np.finfo(x.dtype).max
+        return np.minimum(np.maximum.reduce(x, axes, keepdims=True, initial=-largest), largest)
+
     def masked(self, x: Array, mask: Array) -> Array:
         # np.where branches on each element. Multiplying the bits does not, and is as exact.
         bits = np.int32 if x.itemsize == 4 else np.int64
@@ -100,6 +115,13 @@ class _JaxFused(Fused):
 
 class _TorchFused(_InPlaceFused):
     dialect = "torch"
+
+    def masked(self, x: Array, mask: Array) -> Array:
+        return x.where(mask, 0.0)
+
+    def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
+        # No result depends on the shift, so torch's autograd need not see it.
+        return (x.amax(axes, keepdim=True) if axes else x).detach().nan_to_num()
 
     def exp_of_temporary(self, x: Array) -> Array:
         return x.exp_()

@@ -20,6 +20,7 @@ _normal_cdf = Primitive(
     lambda x: fused(x).normal_cdf(x),
     from_input(lambda g, x: g * (ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)),
 )
+_wide_sigmoid, _wide_softplus, _wide_relu = map(in_work_dtype, (internal.sigmoid, _softplus, _relu))
 
 
 def sigmoid(x: Array) -> Array:
@@ -29,7 +30,7 @@ def sigmoid(x: Array) -> Array:
         >>> ga.sigmoid(np.array([-1000.0, 0.0, 1000.0]))
         array([0. , 0.5, 1. ])
     """
-    return in_work_dtype(internal.sigmoid)(floating("x", x))
+    return _wide_sigmoid(floating("x", x))
 
 
 def softplus(x: Array) -> Array:
@@ -39,7 +40,7 @@ def softplus(x: Array) -> Array:
         >>> ga.softplus(np.array([-1000.0, 1000.0]))
         array([   0., 1000.])
     """
-    return in_work_dtype(_softplus)(floating("x", x))
+    return _wide_softplus(floating("x", x))
 
 
 def relu(x: Array) -> Array:
@@ -49,7 +50,7 @@ def relu(x: Array) -> Array:
         >>> ga.relu(np.array([-1.0, 2.0]))
         array([0., 2.])
     """
-    return in_work_dtype(_relu)(floating("x", x))
+    return _wide_relu(floating("x", x))
 
 
 def gelu(x: Array, *, approximate: str = "none") -> Array:

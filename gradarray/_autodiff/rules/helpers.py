@@ -10,7 +10,7 @@ from ..._libraries import FLOATS, Array, find_library
 from ..._libraries.fused import Fused, fused_for
 from ..graph import Pull
 from ..registry import ops
-from ..traced import library_for, plain, size_of
+from ..traced import Traced, library_for, plain, size_of
 
 Axis: TypeAlias = int | Sequence[int] | None
 
@@ -90,6 +90,8 @@ def nonzero_or_one(x: Array) -> Array:
 
 def floating(name: str, x: Any) -> Array:
     """A caller's argument as a float array. A Python number becomes a NumPy one."""
+    if type(x) is Traced:
+        return x
     if type(x) in (int, float):
         return library_for().xp.float64(x)
     library = find_library(plain(x))

@@ -10,7 +10,7 @@ from ..._libraries import Array
 from ..graph import Pull
 from ..primitive import Primitive, in_work_dtype
 from ..registry import internal, into, ops
-from ..traced import library_for, plain
+from ..traced import Traced, library_for, plain
 from .helpers import axes_in, fused, transpose
 
 
@@ -61,7 +61,7 @@ _sparse_times = Primitive(
 )
 
 
-def is_sparse_matrix(value: Any) -> bool:
+def _is_sparse_matrix(value: Any) -> bool:
     sparse = sys.modules.get("scipy.sparse")
     return sparse is not None and isinstance(value, sparse.sparray | sparse.spmatrix)
 
@@ -69,9 +69,9 @@ def is_sparse_matrix(value: Any) -> bool:
 @into(ops)
 @into(ops.linalg)
 def matmul(x1: Array, x2: Array, /) -> Array:
-    if is_sparse_matrix(x1):
+    if type(x1) is not Traced and _is_sparse_matrix(x1):
         return _sparse_times(x2, matrix=x1)
-    if is_sparse_matrix(x2):
+    if type(x2) is not Traced and _is_sparse_matrix(x2):
         return _sparse_times(x1.T, matrix=x2.T).T
     return _matmul(x1, x2)
 

@@ -10,7 +10,7 @@ from ..graph import Memory, Pull
 from ..primitive import Primitive
 from ..registry import internal, ops
 from ..traced import plain
-from .helpers import Axis, along, axes_in, axis_in, kept_shape, nonzero_or_one
+from .helpers import Axis, along, axes_in, axis_in, fused, kept_shape, nonzero_or_one
 
 Axes = tuple[int, ...]
 
@@ -88,7 +88,10 @@ def _spread(primitive: Primitive) -> Callable[..., Array]:
     )
 
 
-ops.sum = _reduction(Primitive("sum", _sum_rule, memory=Memory.BORROWED))
+internal.sum = Primitive(
+    lambda x, axis, keepdims: fused(x).sum(x, axis, keepdims), _sum_rule, memory=Memory.BORROWED
+)
+ops.sum = _reduction(internal.sum)
 ops.mean = _reduction(Primitive("mean", _mean_rule, memory=Memory.BORROWED))
 ops.max = _reduction(Primitive("max", _extreme_rule))
 ops.min = _reduction(Primitive("min", _extreme_rule))

@@ -11,7 +11,7 @@ from ..._libraries import FLOATS, Array, find_library
 from ..graph import Pull
 from ..primitive import Primitive, in_work_dtype
 from ..registry import internal, ops
-from ..traced import Traced, library_for, plain, size_of
+from ..traced import Traced, plain, size_of
 from .embedding import checked_ids
 from .helpers import Axis, arange_like, axes_in, axis_in, floating, fused
 from .reductions import Axes
@@ -27,20 +27,17 @@ class _Exponentials(NamedTuple):
 
 
 def _exponentials(x: Array, axes: Axes) -> _Exponentials:
-    x, xp = plain(x), library_for(x).xp
-    if size_of(x):
-        peak = xp.max(x, axis=axes, keepdims=True)
-        peak = xp.where(xp.isfinite(peak), peak, 0.0)
-    else:
-        peak = xp.sum(x, axis=axes, keepdims=True)
-    weights = fused(x).exp_of_temporary(x - peak)
-    return _Exponentials(axes, weights, xp.sum(weights, axis=axes, keepdims=True), peak)
+    x, library = plain(x), fused(x)
+    peak = library.shift(x, axes) if size_of(x) else library.sum(x, axes, True)
+    weights = library.exp_of_temporary(x - peak)
+    return _Exponentials(axes, weights, library.sum(weights, axes, True), peak)
 
 
 def _times_softmax(x: Array, parts: _Exponentials) -> Pull:
     """`g * softmax(x)`, for a `g` with the axes kept. A slice that is all -inf gives zeros."""
     weights, total = parts.weights, parts.total
-    total = ops.where(total == 0, 1.0, total)
+    # Any other total is at least 1, from its peak.
+    total = ops.maximum(total, 1.0)
     if type(x) is Traced:
         return lambda g: g * _softmax(x, parts=parts._replace(total=total))
     return lambda g: (g / total) * weights
@@ -106,18 +103,23 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     return _apply(floating("x", x), primitive=_log_softmax, axis=axis)
 
 
-def _losses(logits: Array, parts: _Exponentials, places: tuple[Array, Array]) -> Array:
-    return (parts.peak[:, 0] - logits[places]) + ops.log(parts.total[:, 0])
+def _losses(x: Array, parts: _Exponentials, places: tuple[Array, Array], scale: Any) -> Array:
+    """The loss of each row; or, given a scale, their sum times that."""
+    losses = (parts.peak[:, 0] - x[places]) + ops.log(parts.total[:, 0])
+    return losses if scale is None else fused(x).sum(losses, (0,), False) * scale
 
 
-def _losses_rule(_: Array, x: Array, parts: _Exponentials, places: tuple[Array, Array]) -> Pull:
-    spread, classes = _times_softmax(x, parts), x.shape[1]
+def _losses_rule(
+    _: Array, x: Array, parts: _Exponentials, places: tuple[Array, Array], scale: float | None
+) -> Pull:
+    spread, classes, total = _times_softmax(x, parts), x.shape[1], parts.total
 
     def pull(g: Array) -> Array:
-        gradient = spread(g[:, None])
+        g = g[:, None] if scale is None else g * ops.full_like(total, scale)
+        gradient = spread(g)
         if type(gradient) is not Traced:
-            return fused(gradient).add_at(gradient, places, -g)
-        return gradient - internal.masked(g[:, None], places[1][:, None] == arange_like(classes, g))
+            return fused(gradient).add_at(gradient, places, -g[:, 0])
+        return gradient - internal.masked(g, places[1][:, None] == arange_like(classes, g))
 
     return pull
 
@@ -181,11 +183,14 @@ def _with_classes(
         # An ignored position may hold anything, NaN included.
         rows = internal.masked(rows, ids.kept[:, None])
     parts = _exponentials(rows, (1,))
-    losses = _row_losses(rows, parts=parts, places=(arange_like(rows.shape[0], rows), ids.flat))
+    places, count = (arange_like(rows.shape[0], rows), ids.flat), max(rows.shape[0], 1)
+    if reduction != "none" and not smoothing and ids.kept is None:
+        scale = 1 / count if reduction == "mean" else 1.0
+        return _row_losses(rows, parts=parts, places=places, scale=scale)
+    losses = _row_losses(rows, parts=parts, places=places, scale=None)
     if smoothing:
         uniform = -ops.mean(_log_softmax(rows, parts=parts), axis=1)
         losses = losses * (1 - smoothing) + uniform * smoothing
-    count = max(losses.shape[0], 1)
     if ids.kept is not None:
         losses = internal.masked(losses, ids.kept)
         count = ops.maximum(ops.sum(ops.astype(ids.kept, losses.dtype)), 1.0)

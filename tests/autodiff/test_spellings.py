@@ -1,0 +1,115 @@
+"""The libraries' own names, writes, refusals, and the coverage of the standard."""
+
+import inspect
+from pathlib import Path
+
+import array_api_compat
+import array_api_strict
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+from libraries import NUMPY, TORCH, assert_close
+from rule_cases import lines
+
+import gradarray as ga
+from gradarray._autodiff.registry import ops
+
+X = np.random.default_rng(0).uniform(0.2, 0.8, (3, 3))
+NAMES = {"np": np, "torch": torch, "c": X + 1, "t": torch.tensor(X + 1), "ga": ga}
+NAMES |= {"S": scipy.sparse.csr_array(np.triu(X)), "M": scipy.sparse.coo_matrix(X)}
+NAMES["array_namespace"] = array_api_compat.array_namespace
+
+BOTH = """
+    y = x[[0, 0, -1]], x[:, [2, 2]], x[[0, 1], None, [1, 1]], x[x > 0.5], x[1], list(x)
+    y = x.sum(0), x.mean(), x.std(), x.var(1), x.prod(1), x.max(), x.reshape(9), x.cumsum(1)
+    y = x * 1; z = y; y += x; y *= y; y = z
+    y = x * x; y[0] = 2.0; y[1:, 0] += x[0, :2]; y[y > 0.4] = x[0, 0]
+    y = x * 1; row = y[1]; column = y.T[2]; row *= row; y[0, 2] = x[2, 2]; y = y, row, column
+    y = x * 1; y[[2, 0]] = x[:2] ** 2; part = y[[1]]; part += 1; y = y, part
+    y = array_namespace(x).asarray([x[0, 0], x[1, 1]]) if x.ndim else 0
+"""
+IN_NUMPY = """
+    y = c @ x, c * x, c - x, c**x, np.float64(2) / x, x + [1, 2, 3], array_namespace(c, x).add(c, x)
+    y = S @ x, S @ x[0], x @ S, x[0] @ M, M @ x
+    y = np.dot(x, c), x.dot(x[0]), np.dot(2, x), np.inner(x, c), np.outer(x, x[0]), np.kron(x, c[0])
+    y = np.concatenate([x, c], 1), np.vstack([x[0], c]), np.hstack([x[0], 1.0]), np.stack([x, c], 1)
+    y = np.column_stack([x[0], c]), np.append(x, 2.0), *np.split(x, [1]), np.vdot(x, c)
+    y = np.einsum("ij,jk,kl->li", x, c, x), np.einsum("ii", x), np.einsum("ii->i", x)
+    y = np.einsum("...j,...j", x, c[:1]), np.einsum("ij,k", x, x[0]), np.einsum("bi,bj->b", x, x)
+    y = np.linalg.norm(x), np.linalg.norm(x, 1), np.linalg.norm(x, axis=1, keepdims=True)
+    y = np.linalg.solve(c, x[0]), np.linalg.inv(x), np.linalg.svd(x, compute_uv=False)
+    y = np.linalg.eigvalsh(x + x.T, "U"), np.linalg.slogdet(x)[1], np.linalg.multi_dot([x, c, x])
+    y = np.diag(x), np.diag(x[0], -1), np.trace(x, 1), np.tril(x, -1), np.cross(x, c), np.diff(x)
+    y = np.pad(x, (1, 2)), np.pad(x, 1, "reflect"), np.roll(x, 1, 0), np.tile(x, 2), np.sort(x, 0)
+    y = np.clip(x, 0.3, None), np.where(c > 1.5, x, 0), np.power(x, 2), np.arctan2(x, c)
+    y = np.cbrt(-x), np.deg2rad(x), np.add.reduce(x)
+    y = np.var(x, ddof=1), np.cumprod(x), np.amax(x, 0), np.average(x, 0, c[0]), np.polyval(x[0], x)
+    y = x.flatten(), x.transpose(), x.reshape(1, 9, order="F"), x.copy(), x[::-1], x.take([4, 4])
+    y = x * x.size * np.argmax(x) + np.zeros_like(x), np.repeat(x, 2, 0), np.exp2(x), np.ptp(x)
+    y = x * 1; np.multiply(y, x, out=y); y[[0, 0]] = x[1:]
+"""
+IN_TORCH = """
+    y = t @ x, t * x, t - x, t + x, t / x, t**x, (t > x) * x, array_namespace(t, x).matmul(t, x)
+    y = torch.cat([x, t], dim=1), torch.stack([t, x]), torch.where(t > 1.5, x, t), torch.exp(x)
+    y = x.sum(dim=1, keepdim=True), x.amax(0), x.softmax(1), x.logsumexp(0), x.norm(), x.clamp(0.3)
+    y = x.view(-1), x.transpose(0, 1), x.unsqueeze(0).squeeze(), x.flatten(), x[:1].expand(2, -1)
+    y = torch.einsum("ij,kj", x, t), torch.nn.functional.linear(t, x, x[0]), torch.linalg.inv(x)
+    y = x.to(torch.float64).tanh().pow(2), x.t().clone(), torch.linalg.norm(x, dim=0), x.rsqrt()
+"""
+
+
+def run(program, x):
+    names = {**NAMES, "x": x}
+    exec(program, names)
+    results = names["y"] if isinstance(names["y"], tuple) else [names["y"]]
+    return [y for item in results for y in (item if isinstance(item, list) else [item])]
+
+
+@pytest.mark.parametrize(
+    ("library", "program"),
+    [(NUMPY, p) for p in lines(BOTH) + lines(IN_NUMPY)]
+    + [(TORCH, p) for p in lines(BOTH) + lines(IN_TORCH)],
+    ids=str,
+)
+def test_values_are_the_librarys_and_derivatives_are_right(library, program):
+    x = library.array(X)
+    for traced, plain in zip(ga.vjp(lambda x: run(program, x), x)[0], run(program, x), strict=True):
+        assert_close(traced, plain, 1e-11)
+    ga.check_grads(lambda x: [y * y for y in run(program, x)], x, order=2)
+
+
+@pytest.mark.parametrize(
+    ("library", "program", "named"),
+    [
+        (NUMPY, "np.asarray(x)", "asarray"),
+        (NUMPY, "float(x[0, 0])", "float"),
+        (NUMPY, "c.copy()[:] = x", "plain array"),
+        (NUMPY, "z = c.copy(); z += x", "plain array"),
+        (NUMPY, "np.fft.fft(x)", "fft"),
+        (NUMPY, "np.sum(x, where=c > 1)", "where"),
+        (NUMPY, "np.exp(x, where=c > 1)", "where"),
+        (NUMPY, "x.tolist()", "tolist"),
+        (NUMPY, "x * 1j", "complex"),
+        (TORCH, "t.clone()[0] = x[0]", "plain tensor"),
+        (TORCH, "z = t.clone(); z += x", "plain tensor"),
+        (TORCH, "torch.add(t, x, alpha=2)", "alpha"),
+        (TORCH, "x.max(1)", "max"),
+        (TORCH, "x.sum().item()", "item"),
+        (TORCH, "array_namespace(x).fft.fft(x)", "fft"),
+    ],
+    ids=str,
+)
+def test_whatever_would_lose_a_gradient_raises(library, program, named):
+    with pytest.raises(ga.NotDifferentiableError, match=named):
+        ga.grad(lambda x: run(program, x))(library.array(X))
+
+
+def test_every_function_of_the_standard_is_covered_or_documented():
+    page = (Path(__file__).parents[2] / "docs/differentiation.md").read_text()
+    listed = page.partition("## Coverage")[2].partition("\n## ")[0]
+    for module, rules in ((array_api_strict, ops), (array_api_strict.linalg, ops.linalg)):
+        for name in module.__all__:
+            if inspect.isfunction(getattr(module, name)) and "array_api_strict" not in name:
+                family = "bitwise_*" if name.startswith("bitwise_") else name
+                assert hasattr(rules, name) or f"`{family}`" in listed, name
