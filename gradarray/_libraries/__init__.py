@@ -62,7 +62,8 @@ def describe(array: Array) -> str:
 
 
 def _identify(value: Any) -> Library | None:
-    if isinstance(value, np.ndarray | np.number | np.bool_):
+    is_bfloat16 = isinstance(value, np.generic) and value.dtype.name == "bfloat16"
+    if is_bfloat16 or isinstance(value, np.ndarray | np.number | np.bool_):
         masked = sys.modules.get("numpy.ma")
         if masked is not None and isinstance(value, masked.MaskedArray):
             raise InvalidArgumentError("masked arrays are not supported: the mask would be lost")
