@@ -27,6 +27,10 @@ class CpuVectors(PortableVectors):
     def copy(self, vector: Array, out: Array | None) -> Array:
         return self.library.copy(vector) if out is None else self.library.assign(out, vector)
 
+    def dot(self, first: Array, second: Array) -> float:
+        # Not BLAS, whose threads would go on spinning on the cores that the kernels need.
+        return lbfgs_steps.slope(first, first, 0.0, None, second)
+
     def move(self, x: Array, direction: Array, length: float, box: Box | None) -> Array:
         return lbfgs_steps.move(x, direction, length, box, self.xp.empty_like(x))
 

@@ -59,7 +59,11 @@ class PortableVectors:
         if box is not None:
             point = x + length * direction
             direction = self._zero_where((point < box.lower) | (point > box.upper), direction)
-        return float(self.xp.sum(gradient * direction))
+        return self.dot(gradient, direction)
+
+    @_quiet
+    def dot(self, first: Array, second: Array) -> float:
+        return float(self.xp.sum(first * second))
 
     @_quiet
     def advance(

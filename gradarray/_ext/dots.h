@@ -15,36 +15,35 @@
 
 typedef double ga_doubles __attribute__((vector_size(8 * GA_WIDTH)));
 
-/* Adds each row's product with the tile to its sum. Taking four rows at once keeps several streams
-   from memory going. The order within a row is fixed, so its sum does not depend on the others. */
-#define GA_DEFINE_DOTS(name, real, rows)                                                        \
-    static inline void name(const real* const* row, const double* tile, int64_t count,          \
+#define GA_GROUP 5
+
+/* The product of each row with each tile. Taking a group of rows at once keeps several streams from
+   memory going. The order within a product is fixed, so it does not depend on the others. */
+#define GA_DEFINE_DOTS(name, real, rows, tiles)                                                 \
+    static inline void name(const real* const* row, const double* const* tile, int64_t count,   \
                             double* sums) {                                                     \
-        ga_doubles even[rows] = {{0}}, odd[rows] = {{0}};                                       \
+        ga_doubles lanes[tiles][rows] = {{{0}}};                                                \
         int64_t i = 0;                                                                          \
-        for (; i + 2 * GA_WIDTH <= count; i += 2 * GA_WIDTH) {                                  \
-            ga_doubles first = GA_LOAD(tile + i), second = GA_LOAD(tile + i + GA_WIDTH);        \
+        for (; i + GA_WIDTH <= count; i += GA_WIDTH)                                            \
+            for (int t = 0; t < tiles; t++)                                                     \
+                for (int k = 0; k < rows; k++)                                                  \
+                    lanes[t][k] += GA_LOAD(row[k] + i) * GA_LOAD(tile[t] + i);                  \
+        for (; i < count; i++)                                                                  \
+            for (int t = 0; t < tiles; t++)                                                     \
+                for (int k = 0; k < rows; k++)                                                  \
+                    lanes[t][k] += (ga_doubles){row[k][i]} * (ga_doubles){tile[t][i]};          \
+        for (int t = 0; t < tiles; t++)                                                         \
             for (int k = 0; k < rows; k++) {                                                    \
-                even[k] += GA_LOAD(row[k] + i) * first;                                         \
-                odd[k] += GA_LOAD(row[k] + i + GA_WIDTH) * second;                              \
+                ga_doubles parts = lanes[t][k];                                                 \
+                double total = 0;                                                               \
+                for (int lane = 0; lane < GA_WIDTH; lane++) total += parts[lane];               \
+                sums[t * rows + k] = total;                                                     \
             }                                                                                   \
-        }                                                                                       \
-        for (; i < count; i++) {                                                                \
-            for (int k = 0; k < rows; k++) {                                                    \
-                even[k] += (ga_doubles){row[k][i]} * (ga_doubles){tile[i]};                     \
-            }                                                                                   \
-        }                                                                                       \
-        for (int k = 0; k < rows; k++) {                                                        \
-            ga_doubles both = even[k] + odd[k];                                                 \
-            double total = 0;                                                                   \
-            for (int lane = 0; lane < GA_WIDTH; lane++) total += both[lane];                    \
-            sums[k] += total;                                                                   \
-        }                                                                                       \
     }
 
-GA_DEFINE_DOTS(ga_dot_float, float, 1)
-GA_DEFINE_DOTS(ga_dot_double, double, 1)
-GA_DEFINE_DOTS(ga_four_dots_float, float, 4)
-GA_DEFINE_DOTS(ga_four_dots_double, double, 4)
+GA_DEFINE_DOTS(ga_dots_float, float, GA_GROUP, 1)
+GA_DEFINE_DOTS(ga_dots_double, double, GA_GROUP, 1)
+GA_DEFINE_DOTS(ga_paired_dots_float, float, GA_GROUP, 2)
+GA_DEFINE_DOTS(ga_paired_dots_double, double, GA_GROUP, 2)
 
 #endif

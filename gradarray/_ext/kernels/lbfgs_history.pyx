@@ -13,6 +13,13 @@ precision, and sums run over fixed blocks, so results do not depend on the threa
 
 include "vectors.pxi"
 
+cdef extern from "dots.h" nogil:
+    enum: GA_GROUP
+    void ga_dots_float(const float** rows, const double** tiles, int64_t count, double* sums)
+    void ga_dots_double(const double** rows, const double** tiles, int64_t count, double* sums)
+    void ga_paired_dots_float(const float** rows, const double** tiles, int64_t count, double* sums)
+    void ga_paired_dots_double(const double** rows, const double** tiles, int64_t count, double* sums)
+
 cdef enum Sweep:
     PRODUCTS
     MIDDLE
@@ -37,77 +44,102 @@ cdef struct Job:
     int64_t width
 
 
-cdef inline void add_rows(
-    double* tile, const View* rows, const double* weights, int64_t pairs, int64_t start,
-    int64_t count, const real* unused,
+cdef inline void take_group(
+    const real** group, const View* rows, int64_t first, int64_t pairs, int64_t start
 ) noexcept nogil:
-    # Four rows at a time keep several streams from memory going, and save loads of the tile.
-    cdef int64_t i, row = 0
-    cdef const real *a
-    cdef const real *b
-    cdef const real *c
-    cdef const real *d
-    cdef double wa, wb, wc, wd
-    while row + 4 <= pairs:
-        a, b = <real*>rows[row].data + start, <real*>rows[row + 1].data + start
-        c, d = <real*>rows[row + 2].data + start, <real*>rows[row + 3].data + start
-        wa, wb, wc, wd = weights[row], weights[row + 1], weights[row + 2], weights[row + 3]
-        for i in range(count):
-            tile[i] += (wa * a[i] + wb * b[i]) + (wc * c[i] + wd * d[i])
-        row += 4
+    # A short group repeats its last row, so that every row goes through the same arithmetic.
+    cdef int64_t k
+    for k in range(GA_GROUP):
+        group[k] = <real*>rows[min(first + k, pairs - 1)].data + start
+
+
+cdef inline void take_factors(
+    double* factors, const double* weights, int64_t first, int64_t pairs
+) noexcept nogil:
+    cdef int64_t k
+    for k in range(GA_GROUP):
+        factors[k] = weights[first + k] if first + k < pairs else 0
+
+
+cdef inline void add_rows(
+    const real* base, const View* rows, const double* weights, int64_t pairs, int64_t start,
+    int64_t count, double* tile,
+) noexcept nogil:
+    """`base` plus the weighted rows."""
+    cdef const real* group[GA_GROUP]
+    cdef double factors[GA_GROUP]
+    cdef double total
+    cdef int64_t i, k, row = 0
+    if pairs == 0:
+        widen(base, <real*>NULL, count, tile)
     while row < pairs:
-        a, wa = <real*>rows[row].data + start, weights[row]
+        take_group(group, rows, row, pairs, start)
+        take_factors(factors, weights, row, pairs)
         for i in range(count):
-            tile[i] += wa * a[i]
-        row += 1
+            total = base[i] if row == 0 else tile[i]
+            for k in range(GA_GROUP):
+                total += factors[k] * group[k][i]
+            tile[i] = total
+        row += GA_GROUP
 
 
 cdef inline void add_dots(
-    double* sums, const View* rows, int64_t pairs, int64_t start, int64_t count,
-    const double* tile, const real* unused,
+    const View* rows, int64_t pairs, int64_t start, int64_t count, const double* tile, double* sums,
+    const double* other_tile, double* other_sums, const real* unused,
 ) noexcept nogil:
-    # A short group repeats its last row. Were it summed another way, a history that was restored
-    # could give other bits than one that grew.
-    cdef const real* group[4]
-    cdef double totals[4]
-    cdef int64_t k, row
-    for row in range(0, pairs, 4):
-        for k in range(4):
-            group[k], totals[k] = <real*>rows[min(row + k, pairs - 1)].data + start, 0
+    """Add the rows' products with a tile to its sums; so too for another tile, unless NULL."""
+    cdef const real* group[GA_GROUP]
+    cdef const double* tiles[2]
+    cdef double totals[2 * GA_GROUP]
+    cdef int64_t k, row = 0
+    tiles[0], tiles[1] = tile, other_tile
+    while row < pairs:
+        take_group(group, rows, row, pairs, start)
         if real is float:
-            ga_four_dots_float(group, tile, count, totals)
+            (ga_dots_float if other_tile == NULL else ga_paired_dots_float)(group, tiles, count, totals)
         else:
-            ga_four_dots_double(group, tile, count, totals)
-        for k in range(min(4, pairs - row)):
+            (ga_dots_double if other_tile == NULL else ga_paired_dots_double)(group, tiles, count, totals)
+        for k in range(min(<int64_t>GA_GROUP, pairs - row)):
             sums[row + k] += totals[k]
+            if other_tile != NULL:
+                other_sums[row + k] += totals[GA_GROUP + k]
+        row += GA_GROUP
 
 
 cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real* out) noexcept nogil:
     cdef double tile[TILE]
+    cdef double other[TILE]
     cdef const real* gradient = part(job.gradient, start, out)
     cdef const real* free = part(job.free, start, out)
     cdef const real* values
-    cdef double weight, gamma = job.gamma
-    cdef int64_t i, row, pairs = job.pairs
+    cdef const real* group[GA_GROUP]
+    cdef double factors[GA_GROUP]
+    cdef double total, gamma = job.gamma
+    cdef int64_t i, k, row, pairs = job.pairs
     if job.sweep == PRODUCTS:
-        widen(gradient, free, count, tile)
-        add_dots(sums, job.steps, pairs, start, count, tile, out)
-        for row in range(pairs - job.stale, pairs):
-            sums += pairs
-            widen(<real*>job.changes[row].data + start, free, count, tile)
-            add_dots(sums, job.steps, row + 1, start, count, tile, out)
+        # The gradient and the stale y's from the newest back, two at a time. The sums for the
+        # y that is `row` from the end come `row` places after the gradient's.
+        row = 0
+        while row <= job.stale:
+            values = gradient if row == 0 else <real*>job.changes[pairs - row].data + start
+            widen(values, free, count, tile)
+            if row < job.stale:
+                widen(<real*>job.changes[pairs - row - 1].data + start, free, count, other)
+            add_dots(
+                job.steps, min(pairs, pairs - row + 1), start, count, tile, sums + row * pairs,
+                &other[0] if row < job.stale else <double*>NULL, sums + (row + 1) * pairs, out,
+            )
+            row += 2
     elif job.sweep == MIDDLE:
-        widen(gradient, <real*>NULL, count, tile)
-        add_rows(tile, job.changes, job.weights, pairs, start, count, out)
+        add_rows(gradient, job.changes, job.weights, pairs, start, count, tile)
         weigh(tile, part(job.diagonal, start, out), count)
         weigh(tile, free, count)
         for i in range(count):
             tile[i] *= gamma
             out[i] = <real>tile[i]
-        add_dots(sums, job.changes, pairs, start, count, tile, out)
+        add_dots(job.changes, pairs, start, count, tile, sums, NULL, NULL, out)
     elif job.sweep == DIRECTION:
-        widen(out, <real*>NULL, count, tile)
-        add_rows(tile, job.steps, job.weights, pairs, start, count, out)
+        add_rows(out, job.steps, job.weights, pairs, start, count, tile)
         weigh(tile, free, count)
         for i in range(count):
             out[i] = <real>-tile[i]
@@ -116,10 +148,16 @@ cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real*
     else:
         for i in range(count):
             tile[i] = 0
-        for row in range(pairs):
-            values, weight = <real*>job.steps[row].data + start, job.weights[row]
+        row = 0
+        while row < pairs:
+            take_group(group, job.steps, row, pairs, start)
+            take_factors(factors, job.weights, row, pairs)
             for i in range(count):
-                tile[i] += (weight * values[i]) * (weight * values[i])
+                total = tile[i]
+                for k in range(GA_GROUP):
+                    total += (factors[k] * group[k][i]) * (factors[k] * group[k][i])
+                tile[i] = total
+            row += GA_GROUP
         for i in range(count):
             out[i] = <real>sqrt(tile[i])
 
@@ -161,7 +199,7 @@ cdef void two_loops(Job* job, double* products, int64_t stride) noexcept nogil:
     if pairs:
         run(job, PRODUCTS, pairs * (job.stale + 1))
     for j in range(job.stale):
-        row = products + (pairs - job.stale + j) * stride
+        row = products + (pairs - 1 - j) * stride
         for i in range(pairs):
             row[i] = job.sums[(j + 1) * pairs + i]
     for j in range(pairs - 1, -1, -1):

@@ -4,12 +4,6 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 
 include "tiles.pxi"
 
-cdef extern from "dots.h" nogil:
-    void ga_dot_float(const float** row, const double* tile, int64_t count, double* sums)
-    void ga_dot_double(const double** row, const double* tile, int64_t count, double* sums)
-    void ga_four_dots_float(const float** rows, const double* tile, int64_t count, double* sums)
-    void ga_four_dots_double(const double** rows, const double* tile, int64_t count, double* sums)
-
 cdef enum:
     # Each block has its own partial sums, so a limit on blocks keeps those small.
     MOST_BLOCKS = 128
@@ -58,11 +52,19 @@ cdef double* zeroed(int64_t count) except NULL:
 
 
 cdef inline double dot(const real* first, const double* second, int64_t count) noexcept nogil:
+    cdef double lanes[LANES]
     cdef double total = 0
-    if real is float:
-        ga_dot_float(&first, second, count, &total)
-    else:
-        ga_dot_double(&first, second, count, &total)
+    cdef int64_t i, lane, whole = count // LANES
+    if whole:
+        for lane in range(LANES):
+            lanes[lane] = 0
+        for i in range(whole):
+            for lane in range(LANES):
+                lanes[lane] += first[i * LANES + lane] * second[i * LANES + lane]
+        for lane in range(LANES):
+            total += lanes[lane]
+    for i in range(whole * LANES, count):
+        total += first[i] * second[i]
     return total
 
 

@@ -5,7 +5,6 @@ and ends when it makes no more progress. A stale history or a bad scaling can en
 the minimum, so the run ends only when fresh legs, unscaled and scaled by x, both gain nothing.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 
@@ -107,8 +106,8 @@ class Descent:
         walk = self._walk
         precision = walk.precision
         fine = precision ** (2 / 3)
-        idle = slow = 0
-        for made in itertools.count(1):
+        made = idle = slow = 0
+        while True:
             slope, _ = walk.aim()
             if not -math.inf < slope < 0:
                 return _AT_PRECISION if math.isfinite(slope) else stops.NON_FINITE_STEP
@@ -125,7 +124,7 @@ class Descent:
                 return stops.OUT_OF_EVALUATIONS if spent else self._judge(outcome, slope)
             stride, extent = walk.accept(outcome)
             self._sensitivity = walk.learn(0.0)
-            self.iterations += 1
+            self.iterations, made = self.iterations + 1, made + 1
             if self._observe is not None and (stop := self._observe(self.iterations)) is not None:
                 return stop
 
@@ -146,9 +145,8 @@ class Descent:
             if not walk.history.steps:
                 # No curvature yet, so at least remember the length that worked.
                 self._set_gamma(walk.history.gamma * outcome.best.length)
-            if made % _REFIT_INTERVAL == 0 and walk.history.steps:
+            elif made % _REFIT_INTERVAL == 0 and self.iterations < self._max_iter:
                 refit_diagonal(walk)
-        raise AssertionError("unreachable")
 
     def _has_progressed(self, fall: float, noise: float, stride: float, extent: float) -> bool:
         self._total_fall += fall

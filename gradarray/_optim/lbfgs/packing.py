@@ -66,7 +66,7 @@ class Packing:
 
     def unpack(self, vector: Array) -> dict[str, Array]:
         """Arrays in the parameters' shapes and dtypes: views of the vector where possible."""
-        parts = self.split(vector)
+        parts = {BARE_NAME: vector} if self._is_flat else self.split(vector)
         if not self.rounds:
             return parts
         with np.errstate(all="ignore"):
@@ -83,7 +83,7 @@ class Packing:
         parts = self.unpack(vector)
         return map_leaves(lambda name, _: parts.get(name), self.params.tree)
 
-    def gradient(self, grads: Gradients | Tree) -> Array:
+    def gradient(self, grads: Tree) -> Array:
         """Checked gradients as a vector, which may be the caller's own memory."""
         library = self.library
         like = self.params._tree

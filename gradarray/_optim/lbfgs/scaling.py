@@ -26,7 +26,7 @@ def refit_diagonal(walk: Walk) -> None:
     if walk.free is not None:
         steps *= walk.free
         changes *= walk.free
-    best = float(steps @ changes)
+    best = walk.vectors.dot(steps, changes)
     old = history.diagonal
     if old is None:
         step_size, change_size = walk.norm(steps, 2), walk.norm(changes, 2)

@@ -32,7 +32,7 @@ class Walk:
         box: Box | None = None,
     ) -> None:
         self.packing, self.history, self.box, self.x = packing, history, box, x
-        self.vectors = vectors_for(x)
+        self.vectors, self._backend = vectors_for(x), backend_for(x)
         self._evaluate = evaluate
         self.evaluations = 0
         self.loss = math.nan
@@ -66,7 +66,7 @@ class Walk:
         self.latest = self.direction = self._spare = None
 
     def norm(self, vector: Array, order: float) -> float:
-        return float(backend_for(vector).norm([vector], order))
+        return float(self._backend.norm([vector], order))
 
     def adopt_gradient(self) -> None:
         """Take `latest` as the gradient, without learning from its change."""
