@@ -88,12 +88,11 @@ def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None
     kind = nodes[0].kind
     if len(reached) == 1 and not kind.half:
         return reached[0].result(kind.name)
+    parts = [total.result(work_dtype(kind.name)) for total in reached]
+    if not any(type(part) is Traced for part in parts):
+        whole = parts[0] if len(parts) == 1 else summed(parts)
+        return with_values(whole, lambda values: kind.library.astype(values, kind.name))
     with np.errstate(all="ignore"):
-        if len(reached) == 1:
-            return reached[0].result(kind.name)
-        parts = [total.result(work_dtype(kind.name)) for total in reached]
-        if not any(type(part) is Traced for part in parts):
-            return with_values(summed(parts), lambda sums: kind.library.astype(sums, kind.name))
         return ops.astype(functools.reduce(ops.add, map(densely, parts)), kind.dtype)
 
 

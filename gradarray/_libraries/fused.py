@@ -92,7 +92,7 @@ class _CuPyFused(_InPlaceFused):
 
 class _NumPyFused(_CuPyFused):
     def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-        return np.add.reduce(x, axes, keepdims=keepdims)
+        return self.xp.add.reduce(x, axes, keepdims=keepdims)
 
     def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
         largest = np.finfo(x.dtype).max
@@ -110,7 +110,8 @@ class _JaxFused(Fused):
     def add_at(self, target: Array, coordinates: tuple[Array, ...], values: Array) -> Array:
         return target.at[coordinates].add(values)
 
-    add_at_distinct = add_at
+    def add_at_distinct(self, target: Array, index: Any, values: Array) -> Array:
+        return self.add_at(target, index, values)
 
 
 class _TorchFused(_InPlaceFused):

@@ -56,6 +56,7 @@ IN_TORCH = """
     y = x.view(-1), x.transpose(0, 1), x.unsqueeze(0).squeeze(), x.flatten(), x[:1].expand(2, -1)
     y = torch.einsum("ij,kj", x, t), torch.nn.functional.linear(t, x, x[0]), torch.linalg.inv(x)
     y = x.to(torch.float64).tanh().pow(2), x.t().clone(), torch.linalg.norm(x, dim=0), x.rsqrt()
+    y = torch.nn.functional.log_softmax(x, dim=0), torch.nn.functional.gelu(x), x.var(False)
 """
 
 
@@ -113,3 +114,15 @@ def test_every_function_of_the_standard_is_covered_or_documented():
             if inspect.isfunction(getattr(module, name)) and "array_api_strict" not in name:
                 family = "bitwise_*" if name.startswith("bitwise_") else name
                 assert hasattr(rules, name) or f"`{family}`" in listed, name
+
+
+@pytest.mark.parametrize("library", [NUMPY, TORCH], ids=str)
+def test_the_arbitrary_vectors_of_a_full_svd_are_refused(library):
+    with pytest.raises(ga.NotDifferentiableError, match="arbitrary"):
+        ga.grad(lambda x: ga.array_namespace(x).linalg.svd(x).U.sum())(library.array(X[:, :2]))
+
+
+def test_a_traced_value_cannot_be_stored_in_one_element_of_a_plain_array():
+    with pytest.raises(ValueError) as caught:
+        ga.grad(lambda x: np.zeros(1).__setitem__(0, x[0]))(np.ones(1))
+    assert isinstance(caught.value.__cause__, ga.NotDifferentiableError)

@@ -135,7 +135,7 @@ def _power_exponent_rule(z: Array, x: Any, _: Array) -> Pull:
 
 ops.pow = Primitive(_power, _power_base_rule, _power_exponent_rule)
 
-_masked = Primitive(
+_masked: Primitive = Primitive(
     lambda x, mask: fused(x).masked(x, mask), lambda _, x, mask: lambda g: _masked(g, mask=mask)
 )
 

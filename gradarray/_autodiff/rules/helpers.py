@@ -40,7 +40,7 @@ def axis_in(axis: int, ndim: int) -> int:
 
 
 def as_tuple(numbers: Any) -> tuple[int, ...]:
-    if isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0):
+    if isinstance(numbers, tuple | list | range) or getattr(numbers, "ndim", 0) > 0:
         return tuple(map(operator.index, numbers))
     return (operator.index(numbers),)
 

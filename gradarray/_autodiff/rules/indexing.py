@@ -176,7 +176,7 @@ def _written(x: Array, value: Array, index: _Index) -> Array:
     return library.assign(library.copy(x), value, index.key)
 
 
-_put = Primitive(
+_put: Primitive = Primitive(
     _written,
     lambda _, x, value, index: lambda g: _put(g, 0.0, index=index),
     lambda _, x, value, index: index.read,

@@ -38,7 +38,7 @@ def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
 ops.linalg.inv = inv = Primitive(
     "linalg.inv", lambda y, _: lambda g: -chain(transpose(y), g, transpose(y))
 )
-_solve = Primitive(
+_solve: Primitive = Primitive(
     "linalg.solve",
     lambda y, a, b: lambda g: chain(-_solve(transpose(a), g), transpose(y)),
     lambda y, a, b: lambda g: _solve(transpose(a), g),

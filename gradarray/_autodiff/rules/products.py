@@ -56,7 +56,7 @@ def _right_rule(_: Array, a: Array, b: Array) -> Pull:
 
 
 _matmul = Primitive(_product, _left_rule, _right_rule)
-_sparse_times = Primitive(
+_sparse_times: Primitive = Primitive(
     lambda x, matrix: matrix @ x, lambda _, x, matrix: lambda g: _sparse_times(g, matrix=matrix.T)
 )
 

@@ -42,17 +42,17 @@ _broadcast = Primitive(
     lambda x, shape: library_for(x).xp.broadcast_to(x, shape), passes_gradient, moves=True
 )
 # A flipped view has negative strides, which a finished gradient should not.
-_flip = Primitive(
+_flip: Primitive = Primitive(
     "flip", lambda _, x, axis: lambda g: _flip(g, axis=axis), memory=Memory.BORROWED, moves=True
 )
-_roll = Primitive(
+_roll: Primitive = Primitive(
     lambda x, shift, axis: library_for(x).xp.roll(x, shift, axis=axis),
     lambda _, x, shift, axis: lambda g: _roll(g, shift=tuple(-s for s in shift), axis=axis),
     memory=Memory.VIEW,
     moves=True,
 )
-_tril = Primitive("tril", lambda _, x, k: lambda g: _tril(g, k=k), moves=True)
-_triu = Primitive("triu", lambda _, x, k: lambda g: _triu(g, k=k), moves=True)
+_tril: Primitive = Primitive("tril", lambda _, x, k: lambda g: _tril(g, k=k), moves=True)
+_triu: Primitive = Primitive("triu", lambda _, x, k: lambda g: _triu(g, k=k), moves=True)
 
 
 @into(ops)

@@ -159,7 +159,7 @@ def cross_entropy(
     smoothing = _scalars.in_range("label_smoothing", label_smoothing, 0, 1, include_high=True)
     logits = floating("logits", logits)
     axis = axis_in(axis, logits.ndim)
-    options = {"axis": axis, "reduction": reduction, "smoothing": smoothing}
+    options: Any = {"axis": axis, "reduction": reduction, "smoothing": smoothing}
     library = find_library(plain(labels))
     with np.errstate(all="ignore"):
         if library is None or library.dtype_name(labels.dtype) not in FLOATS:

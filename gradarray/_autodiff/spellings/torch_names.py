@@ -1,6 +1,7 @@
 """torch's functions and methods, by name. Nothing here imports torch."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +70,9 @@ def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]
 
 
 def _spread(rule: Callable[..., Array]) -> Callable[..., Array]:
-    def spread(x: Array, dim: Axis = None, *, unbiased: bool = True, **options: Any) -> Array:
+    def spread(x: Array, dim: Any = None, *, unbiased: bool = True, **options: Any) -> Array:
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
         return _reduction(rule, correction=int(unbiased))(x, dim, **options)
 
     return spread
@@ -93,6 +96,13 @@ def _cast(dtype: str) -> Callable[[Array], Array]:
     return lambda x: ops.astype(x, library_for(x).dtype(dtype), copy=False)
 
 
+def _along_dim(rule: Callable[[Array, int], Array]) -> Callable[..., Array]:
+    # torch.nn.functional passes the two keywords whether or not its caller did.
+    return lambda x, dim, dtype=None, _stacklevel=None: rule(
+        x if dtype is None else _to(x, dtype), operator.index(dim)
+    )
+
+
 def _linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     product = ops.matmul(input, weight.T)
     return product if bias is None else product + bias
@@ -109,8 +119,8 @@ _OWN: dict[str, Callable[..., Any]] = {
     "min": lambda x: ops.min(x),
     "cumsum": lambda x, dim: ops.cumulative_sum(x, axis=dim),
     "cumprod": lambda x, dim: ops.cumulative_prod(x, axis=dim),
-    "softmax": lambda x, dim: softmax.softmax(x, dim),
-    "log_softmax": lambda x, dim: softmax.log_softmax(x, dim),
+    "softmax": _along_dim(softmax.softmax),
+    "log_softmax": _along_dim(softmax.log_softmax),
     "sigmoid": activations.sigmoid,
     "relu": lambda x, inplace=False: (
         internal.overwrite(x, activations.relu(x)) if inplace else activations.relu(x)
