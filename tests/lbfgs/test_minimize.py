@@ -6,12 +6,20 @@ import numpy as np
 import problems
 import pytest
 import scipy.optimize
+import threadpoolctl
 from libraries import NUMPY, Lib, assert_close, assert_equal, dtype_of, host
 from problems import rosenbrock, rosenbrock_start
 
 import gradarray as ga
 from gradarray import StopReason
 from gradarray._libraries import library_of
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_blas_thread():
+    """On a busy machine, BLAS threads wait on each other in each of SciPy's tiny calls."""
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        yield
 
 
 def solve(problem, fun=None, **options):
