@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .._backends import Rule, Targets, bind_if_plain
+from .._backends import CPU, Rule, Targets, backend_for, bind_if_plain
 from .._entries import label_for
 from .._errors import CheckpointError
 from .._optim.elementwise import new_state, plan_updates
@@ -18,6 +18,7 @@ from ._first_order import FirstOrder, Plan
 from ._tensors import (
     Group,
     Record,
+    all_fit,
     check_plain,
     fitted_array,
     fitted_count,
@@ -59,9 +60,11 @@ class Elementwise(FirstOrder):
     def _plan_device(self, rule: Rule, lr: float, params: list[Tensor], plan: Plan) -> list[Update]:
         grads = self._gradients(rule, params)
         targets = self._stored_targets(rule, params)
-        batch = None if targets is None else bind_if_plain(targets, grads)
-        if batch is not None:
-            return [Update(batch.norm, partial(batch.update, rule, lr))]
+        # The compiled kernels check the state as they bind it. Other backends trust it.
+        if targets is not None and (backend_for(params[0]) is CPU or all_fit(targets)):
+            batch = bind_if_plain(targets, grads)
+            if batch is not None:
+                return [Update(batch.norm, partial(batch.update, rule, lr))]
         names = [self._names[id(param)] for param in params]
         records = []
         for name, param, grad in zip(names, params, grads, strict=True):

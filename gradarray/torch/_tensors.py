@@ -1,12 +1,14 @@
 """Which tensors can be served, what errors call them, and the form that their state takes."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
 
 from .. import _scalars
+from .._backends import Targets
 from .._errors import CheckpointError, InvalidArgumentError, InvalidScalarError
 from .._libraries import FLOATS, dtype_name
 from .._memory import check_writable
@@ -14,6 +16,8 @@ from .._memory import check_writable
 Group: TypeAlias = dict[str, Any]
 Record: TypeAlias = dict[str, Any]
 """The state of one parameter."""
+
+_FORM = attrgetter("__class__", "shape", "dtype", "device", "layout")
 
 
 def names_by_id(groups: list[Group]) -> dict[int, str]:
@@ -60,6 +64,18 @@ def check_parameters(params: Mapping[str, Tensor]) -> None:
 
 def state_dtype(param: Tensor) -> torch.dtype:
     return torch.float64 if param.dtype is torch.float64 else torch.float32
+
+
+def all_fit(targets: Targets) -> bool:
+    """Whether the state of parameters on one device needs no fitting, found in bulk."""
+    place = targets.params[0].device, torch.strided
+    arrays = [(Tensor, param.shape, state_dtype(param), *place) for param in targets.params]
+    try:
+        return set(map(_FORM, targets.steps)) == {(Tensor, (), torch.float32, *place)} and all(
+            list(map(_FORM, slot)) == arrays for slot in targets.states
+        )
+    except AttributeError:
+        return False
 
 
 def fitted_array(
