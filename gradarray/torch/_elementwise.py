@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import torch
@@ -51,10 +52,8 @@ class Elementwise(FirstOrder):
 
     def _plan_group(self, group: Group, params: list[Tensor], plan: Plan) -> None:
         rule, lr = self._rule(group), rate_of(group)
-        devices = dict.fromkeys([param.device for param in params])
-        plan.devices.update(devices)
-        for device in devices:
-            members = params if len(devices) == 1 else _on(device, params)
+        for device, members in _by_device(params).items():
+            plan.devices.add(device)
             plan.updates.extend(self._plan_device(rule, lr, members, plan))
 
     def _plan_device(self, rule: Rule, lr: float, params: list[Tensor], plan: Plan) -> list[Update]:
@@ -135,5 +134,11 @@ class Elementwise(FirstOrder):
         return record
 
 
-def _on(device: torch.device, params: list[Tensor]) -> list[Tensor]:
-    return [param for param in params if param.device == device]
+def _by_device(params: list[Tensor]) -> dict[torch.device, list[Tensor]]:
+    # This is quicker to ask than the device, which counts for many small tensors.
+    if all(map(attrgetter("is_cpu"), params)):
+        return {params[0].device: params}
+    members: dict[torch.device, list[Tensor]] = {}
+    for param in params:
+        members.setdefault(param.device, []).append(param)
+    return members
