@@ -20,7 +20,7 @@ CASES = [
 every_case = pytest.mark.parametrize(("name", "options"), CASES, ids=[name for name, _ in CASES])
 
 
-@pytest.fixture(params=["auto", "portable"])
+@pytest.fixture(params=["auto", "portable", "torch"])
 def backend(request):
     ga.set_backend(request.param)
     yield
