@@ -2,10 +2,11 @@
 
 Threads claim numbered blocks from a counter, and the caller works too. A worker that gets no
 core (because another library's threads are spinning on it) claims nothing and delays nobody.
-OpenMP is avoided: libgomp hangs after a fork, and two runtimes in one process can crash.
+OpenMP is not linked: libgomp hangs after a fork, and two runtimes in one process can crash. A
+caller that runs between another library's parallel loops may lend that library's team instead.
 """
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uintptr_t
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
@@ -51,6 +52,7 @@ cdef struct Pool:
     pthread_cond_t finished
     int started
     int openings  # workers that may still join the job
+    int team_openings
     int working
     BlockTask task
     void* job
@@ -58,8 +60,13 @@ cdef struct Pool:
     int64_t next_block
     fenv_t arithmetic  # the caller's rounding and denormal modes, which torch lets users change
 
+# GOMP_parallel(function, argument, threads, flags), where 0 threads means the usual team.
+ctypedef void (*RunTeam)(void (*)(void*) noexcept nogil, void*, unsigned, unsigned) noexcept nogil
+
 cdef Pool pool
 cdef int thread_count = 1
+cdef RunTeam lent_team = NULL
+cdef bint forked = False
 
 
 cdef void reset_pool() noexcept nogil:
@@ -68,6 +75,12 @@ cdef void reset_pool() noexcept nogil:
     pthread_cond_init(&pool.offered, NULL)
     pthread_cond_init(&pool.finished, NULL)
     pool.started = pool.openings = pool.working = 0
+
+
+cdef void after_fork() noexcept nogil:
+    global forked
+    forked = True
+    reset_pool()
 
 
 cdef void claim_blocks() noexcept nogil:
@@ -92,14 +105,32 @@ cdef void* serve(void* unused) noexcept nogil:
             pthread_cond_signal(&pool.finished)
 
 
+cdef void serve_in_team(void* unused) noexcept nogil:
+    cdef fenv_t own
+    if ga_add(&pool.team_openings, -1) >= 0:
+        fegetenv(&own)
+        fesetenv(&pool.arithmetic)
+        claim_blocks()
+        fesetenv(&own)
+
+
 cdef void run_blocks(BlockTask task, void* job, int64_t blocks) noexcept nogil:
     """Call `task(job, block)` once for each block, in any order and on any thread."""
     cdef int64_t block
     cdef int helpers = <int>min(<int64_t>thread_count, blocks // BLOCKS_PER_THREAD) - 1
     cdef pthread_t thread
+    cdef RunTeam run_team = lent_team
     if helpers <= 0 or pthread_mutex_trylock(&pool.in_use) != 0:
         for block in range(blocks):
             task(job, block)
+        return
+
+    if run_team != NULL and not forked:
+        pool.task, pool.job, pool.blocks, pool.next_block = task, job, blocks, 0
+        pool.team_openings = helpers + 1
+        fegetenv(&pool.arithmetic)
+        run_team(serve_in_team, NULL, 0, 0)
+        pthread_mutex_unlock(&pool.in_use)
         return
 
     while pool.started < helpers and pthread_create(&thread, NULL, serve, NULL) == 0:
@@ -134,6 +165,12 @@ def set_count(int count):
     thread_count = count
 
 
+def lend_team(uintptr_t address):
+    """Run jobs through the `GOMP_parallel` at this address, or with 0 on the pool's own threads."""
+    global lent_team
+    lent_team = <RunTeam>address
+
+
 def get_count():
     return thread_count
 
@@ -144,4 +181,4 @@ def has_avx2():
 
 reset_pool()
 # A forked child has none of the workers, and may have inherited a held lock.
-pthread_atfork(NULL, NULL, reset_pool)
+pthread_atfork(NULL, NULL, after_fork)
