@@ -13,6 +13,7 @@ from .._backends import Number, Scaling, stream_for
 from .._optim.step import StepInfo, Update, run_step
 from ._base import Adapter
 from ._tensors import Group, Record, check_parameters, names_by_id
+from ._threads import TORCH_THREADS
 
 
 class Plan(NamedTuple):
@@ -80,7 +81,8 @@ class FirstOrder(Adapter):
             if closure is not None:
                 with torch.enable_grad():
                     loss = closure()
-            self._step(self.max_norm if max_norm is None else max_norm)
+            with TORCH_THREADS:
+                self._step(self.max_norm if max_norm is None else max_norm)
         except BaseException:
             # GradScaler would multiply the next scale by one that was left behind.
             for lent in ("grad_scale", "found_inf"):
