@@ -91,11 +91,31 @@ class NumPyLibrary(_NumPyDTypes):
 
 
 class CuPyLibrary(_NumPyDTypes):
+    """CuPy works on the current device, wherever its operands are, so these methods select it."""
+
     def on_host(self, array: Array) -> bool:
         return False
 
     def layout(self, array: Array) -> Layout | None:
         return Layout(array.data.ptr, array.shape, array.strides, array.itemsize)
+
+    def address(self, array: Array) -> int | None:
+        return array.data.ptr
+
+    def astype(self, array: Array, dtype: str, *, copy: bool = False) -> Array:
+        with array.device:
+            return array.astype(self.dtype(dtype), copy=copy)
+
+    def assign(self, target: Array, value: Any, index: Any = ...) -> Array:
+        with target.device:
+            return super().assign(target, value, index)
+
+    def add_rows(self, table: Array, indices: Array, rows: Array) -> Array:
+        # add.at uses atomics, whose order changes the bits from run to run.
+        with table.device:
+            distinct, sums = sum_in_pairs(self.xp, indices, rows)
+            table[distinct] += sums
+        return table
 
     def asarray(self, values: Any, dtype: str, device: Any) -> Array:
         with device or contextlib.nullcontext():
@@ -111,6 +131,21 @@ class CuPyLibrary(_NumPyDTypes):
 
     def _download(self, array: Array) -> np.ndarray:
         return np.asarray(array.get())
+
+
+def sum_in_pairs(xp: Any, indices: Array, rows: Array) -> tuple[Array, Array]:
+    """The distinct indices and their rows' sums. Each pass halves every index's repeats."""
+    order = xp.argsort(indices, stable=True)
+    indices, rows = indices[order], rows[order]
+    while True:
+        positions = xp.arange(indices.shape[0])
+        is_even = (positions - xp.searchsorted(indices, indices)) % 2 == 0
+        odd = xp.nonzero(~is_even)[0]
+        if odd.shape[0] == 0:
+            return indices, rows
+        rows[odd - 1] += rows[odd]
+        even = xp.nonzero(is_even)[0]
+        indices, rows = indices[even], rows[even]
 
 
 class JaxLibrary(_NumPyDTypes):
