@@ -24,9 +24,17 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="set `lib` to CuPy and torch CUDA")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "device_backends: `lib` is only those that serve a GPU")
+
+
 def pytest_generate_tests(metafunc):
     """`lib` runs a test on every mutable library and backend; `any_lib` adds JAX."""
-    choices = (GPU_LIBS,) * 2 if metafunc.config.getoption("gpu") else (CPU_LIBS, [*CPU_LIBS, JAX])
+    choices = CPU_LIBS, [*CPU_LIBS, JAX]
+    if metafunc.config.getoption("gpu"):
+        choices = GPU_LIBS, GPU_LIBS
+    elif metafunc.definition.get_closest_marker("device_backends"):
+        choices = ([lib for lib in CPU_LIBS if lib.backend in ("torch", "cuda")],) * 2
     for fixture, libs in zip(("lib", "any_lib"), choices, strict=True):
         marks = metafunc.definition.iter_markers("parametrize")
         chosen_by_test = any(mark.args[0] == fixture for mark in marks)

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError
@@ -23,7 +23,7 @@ from .interface import (
 from .portable import PORTABLE
 from .rounding import stream_for
 from .row_indices import check_row_indices
-from .survey import plainly_fit
+from .survey import lie_apart, plainly_fit
 
 __all__ = [
     "CPU",
@@ -43,6 +43,7 @@ __all__ = [
     "multiplied",
     "set_preference",
     "stream_for",
+    "surely_disjoint",
 ]
 
 _CHOICES = ("auto", "portable", "torch", "cuda")
@@ -75,6 +76,13 @@ def bind_if_plain(targets: Targets, grads: Sequence[object]) -> DenseBatch | Non
         return CPU.try_bind(targets, grads)
     backend = _device_backend([*targets.params, *grads])
     return backend.bind(targets, grads) if backend and plainly_fit(targets, grads) else None
+
+
+def surely_disjoint(written: Collection[Array], read: Sequence[Array]) -> bool:
+    """A quick test of many arrays at once; False means that they need a closer look."""
+    if views.surely_disjoint(written, read) or not (written and read):
+        return True
+    return _device_backend([*written, *read]) is not None and lie_apart(list(written), read)
 
 
 def _device_backend(arrays: Sequence[Any]) -> Backend | None:

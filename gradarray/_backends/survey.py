@@ -25,7 +25,10 @@ def column(arrays: Sequence[Array], attribute: str) -> list[Any]:
 
 
 def dtype_names(arrays: Sequence[Array]) -> list[str]:
-    return list(map(library_of(arrays[0]).dtype_name, column(arrays, "dtype")))
+    name, dtypes = library_of(arrays[0]).dtype_name, column(arrays, "dtype")
+    if dtypes.count(dtypes[0]) == len(dtypes):
+        return [name(dtypes[0])] * len(dtypes)
+    return list(map(name, dtypes))
 
 
 def addresses(arrays: Sequence[Array]) -> list[int]:
@@ -100,11 +103,12 @@ def plainly_fit(targets: Targets, grads: Sequence[Array | None]) -> bool:
         and column(given, "device") == devices == column(present.params, "device")
         and all(column(arrays, "shape") == shapes for arrays in (given, *present.states[:1]))
         and not any(map(library.is_read_only, present.params))
-        and _surely_disjoint(targets.params, given)
+        and lie_apart(targets.params, given)
     )
 
 
-def _surely_disjoint(params: Sequence[Array], grads: Sequence[Array]) -> bool:
+def lie_apart(params: Sequence[Array], grads: Sequence[Array]) -> bool:
+    """Whether no gradient can share memory with a parameter. False if that takes more to tell."""
     if None in orders(params) or None in orders(grads):
         return False
     (lows, highs), (starts, stops) = _spans(params), _spans(grads)

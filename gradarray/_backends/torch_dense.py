@@ -87,6 +87,8 @@ def _update_chunk(
     grads = _converted(grads, work_dtype(work, dtype_name(grads[0])))
     grads = _converted(_scaled(grads, scaling.factor), work)
     wide, steps = _converted(params, work), torch.stack(column(pieces, "step")) + 1
+    # The state keeps its dtype when a module is converted in the middle of a run.
+    lined_up = lined_up and all(set(column(slot, "dtype")) == {wide[0].dtype} for slot in states)
     if rule.kernel == "adam" and lined_up and steps.device.type in _FUSED_DEVICES:
         _fused_adam(rule, lr, scaling.finite, steps, wide, grads, states)
     else:
@@ -163,7 +165,7 @@ def _apply_rule(
             torch._foreach_copy_(old, new.tensors)
         else:
             for before, after in zip(old, new.tensors, strict=True):
-                torch.where(finite, after, before, out=before)
+                torch.where(finite, after.to(before.dtype), before, out=before)
 
 
 def _fused_adam(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._libraries import Array, library_of
+from ..._libraries import Array, dtype_name, library_of
 from ..interface import Scaling
 
 THREADS = 256
@@ -30,7 +30,9 @@ def _struct(*groups: tuple[Any, str]) -> np.dtype:
 
 
 _POINTER = "u8"
-_SCALING = _struct(("f8", "factor"), (_POINTER, "device_factor finite"))
+_SCALING = _struct(
+    ("f8", "factor"), (_POINTER, "device_factor"), ("i8", "kind"), (_POINTER, "finite")
+)
 _ROWS = _struct((_POINTER, "base"), ("i8", "stride kind"))
 
 _NORM_TENSOR = _struct(("i8", "first_block size"), (_POINTER, "values"), ("i8", "kind"))
@@ -70,11 +72,10 @@ def address(array: Array | None) -> int:
     return 0 if array is None else library_of(array).address(array) or 0
 
 
-def scaling_fields(scaling: Scaling, sign: int = 1) -> tuple[float, int, int]:
-    """A factor on the device comes from a norm, so it is float64."""
+def scaling_fields(scaling: Scaling, sign: int = 1) -> tuple[float, int, int, int]:
     if isinstance(scaling.factor, float):
-        return sign * scaling.factor, 0, address(scaling.finite)
-    return sign, address(scaling.factor), address(scaling.finite)
+        return sign * scaling.factor, 0, 0, address(scaling.finite)
+    return sign, address(scaling.factor), KINDS[dtype_name(scaling.factor)], address(scaling.finite)
 
 
 def jobs(struct: np.dtype, tensors: Sequence[tuple[int, ...]]) -> Iterator[np.ndarray]:

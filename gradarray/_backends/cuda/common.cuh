@@ -12,8 +12,6 @@ typedef unsigned int u32;
 typedef unsigned short u16;
 
 constexpr int THREADS = 256;
-constexpr int WARP = 32;
-constexpr u32 WHOLE_WARP = 0xFFFFFFFFu;
 constexpr i64 BLOCK_ELEMENTS = 8192;
 constexpr int PACKED = 4;  // elements in one wide load
 
@@ -100,14 +98,16 @@ DEVICE double read_number(char *at, i64 kind) {
 // What the norm pass decided. Either pointer may be null.
 struct Scaling {
     double factor;
-    const double *device_factor;  // multiplies `factor`
+    char *device_factor;  // multiplies `factor`
+    i64 kind;             // of that
     const bool *finite;
 };
 
 DEVICE bool is_skipped(Scaling scaling) { return scaling.finite && !*scaling.finite; }
 
 DEVICE double factor_of(Scaling scaling) {
-    return scaling.device_factor ? scaling.factor * *scaling.device_factor : scaling.factor;
+    if (!scaling.device_factor) return scaling.factor;
+    return scaling.factor * read_number(scaling.device_factor, scaling.kind);
 }
 
 // Reads a gradient times a factor, in double precision only where float would lose one of them.
@@ -190,6 +190,8 @@ struct Share {
         return {start, aligned ? stop - stop % PACKED : start, stop};
     }
 };
+
+enum : u32 { WARP = 32, WHOLE_WARP = 0xFFFFFFFFu };
 
 // Every lane gets the result. The order is fixed, so the bits are too.
 template <typename Combine>

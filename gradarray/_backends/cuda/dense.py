@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
     """Which targets the kernel can walk as flat memory. It trusts these checks with its writes."""
     if rule.kernel not in arguments.RULES:
         return [False] * len(grads)
-    dtypes = survey.dtype_names(targets.params)
+    shapes, devices, dtypes = _described(targets.params)
+    wanted = shapes, devices, list(map(work_dtype, dtypes))
     orders = survey.shared_orders(targets.params, grads, *targets.states)
     # Noise belongs to an element's index, so stochastic rounding needs the logical order.
     stochastic = targets.streams is not None
@@ -60,13 +62,10 @@ def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
             orders, dtypes, survey.dtype_names(targets.steps), strict=True
         )
     ]
-    if not targets.states:
-        return fits
-    wanted = _descriptions(targets.params, list(map(work_dtype, dtypes)))
     for arrays in targets.states:
-        found = _descriptions(arrays, survey.dtype_names(arrays))
-        if found != wanted:
-            fits = [ok and a == b for ok, a, b in zip(fits, found, wanted, strict=True)]
+        for found, expected in zip(_described(arrays), wanted, strict=True):
+            if found != expected:
+                fits = [ok and a == b for ok, a, b in zip(fits, found, expected, strict=True)]
     return fits
 
 
@@ -128,6 +127,6 @@ def _kinds(arrays: Sequence[Array]) -> list[int]:
     return list(map(KINDS.__getitem__, survey.dtype_names(arrays)))
 
 
-def _descriptions(arrays: Sequence[Array], dtypes: list[str]) -> list[tuple[object, ...]]:
+def _described(arrays: Sequence[Array]) -> tuple[list[Any], list[Any], list[str]]:
     shapes, devices = survey.column(arrays, "shape"), survey.column(arrays, "device")
-    return list(zip(shapes, devices, dtypes, strict=True))
+    return shapes, devices, survey.dtype_names(arrays)

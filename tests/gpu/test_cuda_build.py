@@ -1,0 +1,75 @@
+"""The .cu files compile, ahead of time with nvcc and as CuPy compiles them, with NVRTC."""
+
+import ctypes
+import importlib.metadata
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import gradarray as ga
+from gradarray._backends.cuda import launcher
+
+every_file = pytest.mark.parametrize("file", sorted(set(launcher.FILES.values())))
+
+
+def kernels_in(file):
+    return {name for name, where in launcher.FILES.items() if where == file}
+
+
+@every_file
+def test_nvcc_compiles_without_warnings_or_local_memory(file, tmp_path):
+    if not shutil.which("nvcc"):
+        pytest.skip("nvcc is not on the PATH")
+    source = Path(launcher.__file__).with_name(file)
+    options = ["-arch=sm_90", "-cubin", "-Xptxas=-v", "--Werror=all-warnings", *launcher.OPTIONS]
+    done = subprocess.run(
+        ["nvcc", *options, source, "-o", tmp_path / "out"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert set(re.findall(r"entry function '(\w+)'", done.stderr)) == kernels_in(file)
+    # A stack frame would mean that each thread copies the 4 KB argument, or spills registers.
+    assert set(re.findall(r"(\d+) bytes stack frame", done.stderr)) == {"0"}
+
+
+@pytest.fixture(scope="module")
+def nvrtc():
+    try:
+        files = importlib.metadata.files("nvidia-cuda-nvrtc")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("the nvidia-cuda-nvrtc package is not installed")
+    _, compiler = (
+        ctypes.CDLL(next(file for file in files if file.name.startswith(name)).locate())
+        for name in ("libnvrtc-builtins.so", "libnvrtc.so")
+    )
+    return compiler
+
+
+@every_file
+def test_nvrtc_compiles_with_no_headers(file, nvrtc):
+    def text(what):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.value.decode()
+
+    program, source = ctypes.c_void_p(), launcher.source(file).encode()
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels", 0, None, None) == 0
+    # CuPy adds the last option itself.
+    options = [option.encode() for option in (*launcher.OPTIONS, "-arch=compute_75", "-ftz=true")]
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * 3)(*options))
+    assert (failed, text("ProgramLog")) == (0, "")
+    assert set(re.findall(r"\.entry (\w+)", text("PTX"))) == kernels_in(file)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def test_choosing_the_kernels_without_cupy_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    launcher.require_cupy.cache_clear()
+    with pytest.raises(ga.InvalidArgumentError, match="needs CuPy"):
+        ga.set_backend("cuda")
+    assert ga.runtime_info().backend == "cpu"
