@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _scalars
-from .._backends import Number, Scaling
+from .._backends import Number, Scaling, surely_disjoint
 from .._entries import Entry, arrays_of, as_entry, check_entry, check_fits, copy_entry, summed
 from .._errors import InvalidArgumentError, InvalidScalarError
-from .._ext import views
 from .._libraries import Array, library_of
 from .._memory import Footprint
 from .._norms import clip_factor, total_norm
@@ -99,7 +98,7 @@ def unaliased(leaves: Mapping[str, Any], written: Collection[Array]) -> dict[str
     The gradient of `a @ b` can be given as `{"a": b, "b": a}`.
     """
     entries = {name: as_entry(name, leaf) for name, leaf in leaves.items()}
-    if not views.surely_disjoint(written, [a for e in entries.values() for a in arrays_of(e)]):
+    if not surely_disjoint(written, [a for e in entries.values() for a in arrays_of(e)]):
         footprint = Footprint(written)
         for name, entry in entries.items():
             if any(map(footprint.may_contain, arrays_of(entry))):
