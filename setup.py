@@ -19,6 +19,7 @@ FLAGS = [
     "-fno-trapping-math",
     "-fno-strict-aliasing",
     "-Wno-unused-function",
+    "-Werror=incompatible-pointer-types",  # as it is by default from GCC 14
     "-pthread",
 ]
 DIRECTIVES = {

@@ -20,8 +20,7 @@ typedef double ga_doubles __attribute__((vector_size(8 * GA_WIDTH)));
 /* The product of each row with each tile. Taking a group of rows at once keeps several streams from
    memory going. The order within a product is fixed, so it does not depend on the others. */
 #define GA_DEFINE_DOTS(name, real, rows, tiles)                                                 \
-    static inline void name(const real* const* row, const double* const* tile, int64_t count,   \
-                            double* sums) {                                                     \
+    static inline void name(const real** row, const double** tile, int64_t count, double* sums) { \
         ga_doubles lanes[tiles][rows] = {{{0}}};                                                \
         int64_t i = 0;                                                                          \
         for (; i + GA_WIDTH <= count; i += GA_WIDTH)                                            \

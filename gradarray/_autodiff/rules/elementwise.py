@@ -108,6 +108,8 @@ def _power(x: Array, exponent: Any) -> Array:
         square = x * x
         square *= x if exponent == 3 else square
         return square
+    if type(exponent) is float and exponent == 1.5:
+        return x * ops.sqrt(x)
     return x**exponent
 
 

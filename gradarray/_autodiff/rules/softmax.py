@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _scalars
+from ..._backends.cpu_softmax import row_exponentials, summed_cross_entropy
 from ..._errors import InvalidArgumentError
 from ..._libraries import FLOATS, Array, find_library
-from ..graph import Pull
-from ..primitive import Primitive, in_work_dtype
+from ..graph import Memory, Pull
+from ..primitive import Primitive, in_work_dtype, record
 from ..registry import internal, ops
 from ..traced import Traced, plain, size_of
 from .embedding import checked_ids
@@ -28,6 +29,8 @@ class _Exponentials(NamedTuple):
 
 def _exponentials(x: Array, axes: Axes) -> _Exponentials:
     x, library = plain(x), fused(x)
+    if axes == (1,) and (compiled := row_exponentials(x)) is not None:
+        return _Exponentials(axes, *compiled)
     peak = library.shift(x, axes) if size_of(x) else library.sum(x, axes, True)
     weights = library.exp_of_temporary(x - peak)
     return _Exponentials(axes, weights, library.sum(weights, axes, True), peak)
@@ -159,6 +162,9 @@ def cross_entropy(
     smoothing = _scalars.in_range("label_smoothing", label_smoothing, 0, 1, include_high=True)
     logits = floating("logits", logits)
     axis = axis_in(axis, logits.ndim)
+    usual = axis == 1 and reduction != "none" and ignore_index is None and not smoothing
+    if usual and (loss := _in_one_pass(logits, labels, reduction)) is not None:
+        return loss
     options: Any = {"axis": axis, "reduction": reduction, "smoothing": smoothing}
     library = find_library(plain(labels))
     with np.errstate(all="ignore"):
@@ -167,6 +173,18 @@ def cross_entropy(
         if ignore_index is not None:
             raise InvalidArgumentError("ignore_index needs integer labels, got probabilities")
         return _with_probabilities(logits, labels, **options)
+
+
+def _in_one_pass(logits: Array, labels: Any, reduction: str) -> Array | None:
+    """The loss with its gradient made at once, where no higher derivative can be asked for."""
+    if type(logits) is not Traced or not logits._node.kind.ordinary:
+        return None
+    node, scores = logits._node, logits._value
+    if (found := summed_cross_entropy(scores, labels)) is None:
+        return None
+    (loss, gradient), count = found, scores.shape[0] if reduction == "mean" else 1
+    value = node.kind.library.asarray(loss / count, "float32", scores.device)[()]
+    return record(node.level, value, [(node, lambda g: (g / count) * gradient)], Memory.FRESH)
 
 
 @in_work_dtype

@@ -47,22 +47,6 @@ cdef double largest_magnitude(const real* tile, int64_t count) noexcept nogil:
         return (<double*>&wide)[0]
 
 
-cdef double sum_of_magnitudes(const real* tile, int64_t count) noexcept nogil:
-    cdef double lanes[LANES]
-    cdef double total = 0
-    cdef int64_t i, lane, whole = count // LANES
-    for lane in range(LANES):
-        lanes[lane] = 0
-    for i in range(whole):
-        for lane in range(LANES):
-            lanes[lane] += magnitude(tile[i * LANES + lane])
-    for lane in range(LANES):
-        total += lanes[lane]
-    for i in range(whole * LANES, count):
-        total += magnitude(tile[i])
-    return total
-
-
 cdef double scaled_norm(const real* tile, int64_t count) noexcept nogil:
     cdef double peak = largest_magnitude(tile, count), total = 0
     cdef int64_t i

@@ -242,3 +242,19 @@ cdef inline double sum_of_squares(const real* tile, int64_t count) noexcept nogi
     for i in range(whole * LANES, count):
         total += <double>tile[i] * <double>tile[i]
     return total
+
+
+cdef inline double sum_of_magnitudes(const real* tile, int64_t count) noexcept nogil:
+    cdef double lanes[LANES]
+    cdef double total = 0
+    cdef int64_t i, lane, whole = count // LANES
+    for lane in range(LANES):
+        lanes[lane] = 0
+    for i in range(whole):
+        for lane in range(LANES):
+            lanes[lane] += magnitude(tile[i * LANES + lane])
+    for lane in range(LANES):
+        total += lanes[lane]
+    for i in range(whole * LANES, count):
+        total += magnitude(tile[i])
+    return total
