@@ -1,6 +1,8 @@
 """gradarray.torch beside torch.optim, stepped as a torch user steps them."""
 
+import statistics
 import sys
+import time
 
 import torch
 from timing import medians, report
@@ -53,40 +55,53 @@ def model():
     adamw("AdamW, the parameters of distilgpt2", distilgpt2_shapes(), rounds=5, calls=3)
 
 
-def quadratic_step(optimizer_type, size, **options):
-    """A step of ten iterations on an ill-conditioned bowl, differentiated by autograd."""
-    curvatures = torch.logspace(0, 5, size)
-    x = torch.nn.Parameter(torch.ones(size))
-    opt = optimizer_type(
-        [x], max_iter=10, max_eval=100, tolerance_grad=0, tolerance_change=0, **options
-    )
+class Descent:
+    """Steps of ten iterations, with a full history, on an ill-conditioned bowl under autograd."""
 
-    def closure():
-        opt.zero_grad()
-        loss = torch.dot(x * curvatures, x)
+    def __init__(self, optimizer_type, dtype, history_size):
+        self.curvatures = torch.logspace(0, 5, 1_000_000, dtype=dtype)
+        self.x = torch.nn.Parameter(torch.ones_like(self.curvatures))
+        self.opt = optimizer_type(
+            [self.x],
+            max_iter=10,
+            max_eval=100,
+            tolerance_grad=0,
+            tolerance_change=0,
+            history_size=history_size,
+            line_search_fn="strong_wolfe",
+        )
+        self.seconds_outside_closure = []
+        for _ in range(history_size // 10):
+            self.step()
+        self.seconds_outside_closure.clear()
+
+    def closure(self):
+        start = time.perf_counter()
+        self.opt.zero_grad()
+        loss = torch.dot(self.x * self.curvatures, self.x)
         loss.backward()
+        self.in_closure += time.perf_counter() - start
         return loss.detach()
 
-    for _ in range(options["history_size"] // 10):
-        opt.step(closure)
-
-    def step():
-        before = opt.state[x]["n_iter"]
-        opt.step(closure)
-        assert opt.state[x]["n_iter"] == before + 10, "the run ended early"
-
-    return step
+    def step(self):
+        before = self.opt.state[self.x].get("n_iter", 0)
+        self.in_closure, start = 0.0, time.perf_counter()
+        self.opt.step(self.closure)
+        self.seconds_outside_closure.append(time.perf_counter() - start - self.in_closure)
+        assert self.opt.state[self.x]["n_iter"] == before + 10, "the run ended early"
 
 
 def lbfgs():
-    for history_size, search in ((10, "strong_wolfe"), (10, None), (100, "strong_wolfe")):
-        options = {"history_size": history_size, "line_search_fn": search}
-        steps = {
-            "gradarray.torch": quadratic_step(gat.LBFGS, 1_000_000, **options),
-            "torch": quadratic_step(torch.optim.LBFGS, 1_000_000, **options),
+    for dtype, history_size in ((torch.float32, 10), (torch.float64, 10), (torch.float32, 100)):
+        runs = {
+            "gradarray.torch": Descent(gat.LBFGS, dtype, history_size),
+            "torch": Descent(torch.optim.LBFGS, dtype, history_size),
         }
-        title = f"LBFGS, 10 iterations on 1M variables, history {history_size}, search {search}"
-        report(title, medians(steps, rounds=5 if history_size == 10 else 3, calls=1))
+        title = f"LBFGS, 10 iterations on 1M variables, {dtype}, history {history_size}"
+        steps = {name: run.step for name, run in runs.items()}
+        report(title, medians(steps, rounds=5 if history_size == 10 else 2, calls=1))
+        outside = {name: statistics.median(r.seconds_outside_closure) for name, r in runs.items()}
+        report(f"{title}, outside the closure", outside)
 
 
 def main(*chosen):

@@ -81,8 +81,7 @@ class FirstOrder(Adapter):
             if closure is not None:
                 with torch.enable_grad():
                     loss = closure()
-            with TORCH_THREADS:
-                self._step(self.max_norm if max_norm is None else max_norm)
+            self._step(self.max_norm if max_norm is None else max_norm)
         except BaseException:
             # GradScaler would multiply the next scale by one that was left behind.
             for lent in ("grad_scale", "found_inf"):
@@ -92,6 +91,7 @@ class FirstOrder(Adapter):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     @torch.no_grad()
+    @TORCH_THREADS
     def _step(self, max_norm: float | None) -> None:
         plan = Plan([], set(), [])
         for group in self.param_groups:

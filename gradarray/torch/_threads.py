@@ -4,6 +4,7 @@ After each operation, torch's OpenMP workers spin for milliseconds on every core
 then, so threads of our own would compete with them, and slow the next forward pass too.
 """
 
+import contextlib
 import ctypes
 
 import torch
@@ -11,12 +12,12 @@ import torch
 from .._ext import threads
 
 
-class _TorchThreads:
+class _TorchThreads(contextlib.ContextDecorator):
     """While this is entered, on any thread, jobs go to torch's team. Results are the same."""
 
     def __init__(self) -> None:
         # The search covers what torch links to, so this is its runtime. Some builds have none.
-        entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+        entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0)
         self._address = ctypes.cast(entry, ctypes.c_void_p).value or 0
 
     def __enter__(self) -> None:

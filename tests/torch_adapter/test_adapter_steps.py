@@ -100,6 +100,16 @@ def test_closure_and_hooks():
     assert_alike(ours, theirs)
 
 
+def test_a_compiled_function_may_call_the_step():
+    ours, theirs = twins("AdamW", {})
+    step = torch.compile(lambda: ours.opt.step(), backend="eager")
+    for seed in range(2):
+        ours.backward(seed)
+        step()
+    theirs.train(range(2))
+    assert_alike(ours, theirs)
+
+
 def test_autograd_notices_the_step():
     run = Run(gat.SGD, {})
     run.backward()
