@@ -16,7 +16,6 @@ TEXT = (
 def loss_curve(optimizer_type, folder):
     transformers = pytest.importorskip("transformers")
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL)
-    assert model.lm_head.weight is model.transformer.wte.weight
     tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(TEXT)["input_ids"]
     windows = [torch.tensor(tokens[start : start + 16]) for start in range(40)]
     arguments = transformers.TrainingArguments(
@@ -39,6 +38,7 @@ def loss_curve(optimizer_type, folder):
     )
     trainer.train()
     assert type(trainer.optimizer.optimizer) is optimizer_type
+    assert model.lm_head.weight is model.transformer.wte.weight
     return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
 
 
