@@ -78,9 +78,13 @@ def installed(library):
     """Makes the "cuda" backend take the named library's host arrays for device arrays."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("the host build of the CUDA kernels needs Linux and g++")
+
+    def is_on_cuda(array):
+        return library_of(array).name == library and library_of(array).on_host(array)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(launcher, "require_cupy", lambda: CUPY)
-        patch.setattr(launcher, "is_on_cuda", lambda array: library_of(array).name == library)
+        patch.setattr(launcher, "is_on_cuda", is_on_cuda)
         patch.setattr(launcher, "_torch_stream", lambda array: (0, None))
         patch.setattr(launcher, "_kernel", functools.cache(launcher._kernel.__wrapped__))
         launches.clear()
