@@ -13,13 +13,14 @@ BARE_NAME = "x"
 """The name of a leaf that is the whole tree."""
 
 _MAX_DEPTH = 100
+_SEQUENCES, _MAPPINGS = (list, tuple), (dict, Mapping)
 
 
 def settle(tree: Tree) -> Tree:
     """A tree that can be walked twice: `(name, leaf)` pairs become a dict, iterators a list."""
-    if isinstance(tree, dict):
+    if isinstance(tree, dict) or type(tree) in array_types:
         return tree
-    if isinstance(tree, Iterator | ItemsView | ValuesView):
+    if type(tree) not in (list, tuple) and isinstance(tree, Iterator | ItemsView | ValuesView):
         tree = list(tree)
     if not (type(tree) in (list, tuple) and tree and all(map(_is_named_pair, tree))):
         return tree
@@ -63,10 +64,10 @@ def _repeated(name: str) -> InvalidArgumentError:
 
 
 def _children(node: Any) -> Any:
-    if isinstance(node, list | tuple):
+    if isinstance(node, _SEQUENCES):
         fields = getattr(node, "_fields", None)
         return enumerate(node) if fields is None else zip(fields, node, strict=True)
-    return node.items() if isinstance(node, dict | Mapping) else None
+    return node.items() if isinstance(node, _MAPPINGS) else None
 
 
 def _collect(children: Any, prefix: str, leaves: dict[str, Any], depth: int) -> None:
@@ -88,11 +89,16 @@ def _collect(children: Any, prefix: str, leaves: dict[str, Any], depth: int) -> 
 
 
 def _map(function: Callable[[str, Any], Any], node: Any, name: str | None) -> Tree:
-    children = None if type(node) in array_types else _children(node)
+    children = _children(node)
     if children is None:
         return None if node is None else function(BARE_NAME if name is None else name, node)
     prefix = "" if name is None else name + "."
-    mapped = {key: _map(function, child, f"{prefix}{key}") for key, child in children}
+    mapped = {
+        key: function(f"{prefix}{key}", child)
+        if type(child) in array_types
+        else _map(function, child, f"{prefix}{key}")
+        for key, child in children
+    }
     if isinstance(node, list):
         return list(mapped.values())
     if isinstance(node, tuple):

@@ -5,9 +5,12 @@ from pathlib import Path
 import cuda_on_host
 import pytest
 from hypothesis import HealthCheck, settings
-from libraries import CPU_LIBS, GPU_LIBS, JAX
+from libraries import CPU_LIBS, GPU_LIBS, JAX, NUMPY, TORCH
 
 import gradarray as ga
+
+# Files whose tests reach the kernels without the `lib` fixture.
+KERNEL_TESTS = ("test_mixed_precision", "test_row_adagrad", "test_sparse", "test_softmax_kernels")
 
 settings.register_profile(
     "seeded",
@@ -40,6 +43,14 @@ def pytest_generate_tests(metafunc):
         chosen_by_test = any(mark.args[0] == fixture for mark in marks)
         if fixture in metafunc.fixturenames and not chosen_by_test:
             metafunc.parametrize(fixture, libs, ids=str, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        arguments = item.callspec.params if hasattr(item, "callspec") else {}
+        lib = arguments.get("lib") or arguments.get("any_lib")
+        if lib in (NUMPY, TORCH) or (lib is None and item.path.stem in KERNEL_TESTS):
+            item.add_marker("kernels")
 
 
 def _selected(request):

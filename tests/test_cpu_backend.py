@@ -10,7 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from libraries import FLOATS, JAX, STRICT, TORCH, assert_close, assert_equal
+from libraries import FLOATS, JAX, NUMPY, STRICT, TORCH, assert_close, assert_equal
 from snapshots import assert_same, snapshot
 
 import gradarray as ga
@@ -74,6 +74,38 @@ def test_either_import_order_and_a_fork_after_threads(imports):
         print(os.waitpid(child, 0)[1], w.max().item())
     """
     assert python(code) == "0 -2.0"
+
+
+def test_a_child_that_is_first_to_import_can_step():
+    code = """
+        import os, signal, torch
+        torch.set_num_threads(2)
+        w, grad = torch.zeros(1_000_000), torch.ones(1_000_000).exp().log()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            import gradarray as ga
+            ga.set_num_threads(2)
+            ga.SGD(w, lr=1).step(grad)
+            os._exit(0 if (w.numpy() < 0).all() else 1)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert python(code) == "0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
+def test_tensors_run_on_torchs_threads_and_other_arrays_on_the_pool():
+    code = """
+        import os, torch, gradarray as ga
+        torch.set_num_threads(3)
+        ga.set_num_threads(2)
+        w, grad = torch.zeros(1_000_000), torch.ones(1_000_000).exp()
+        before = len(os.listdir("/proc/self/task"))
+        for arrays in ((w, grad), (w.numpy(), grad.numpy())):
+            ga.SGD(arrays[0], lr=1).step(arrays[1])
+            print(len(os.listdir("/proc/self/task")) - before)
+        print(w.equal(-2 * grad))
+    """
+    assert python(code).split() == ["0", "1", "True"]
 
 
 def train(seed=0):
@@ -198,7 +230,7 @@ def test_no_pointer_is_kept_between_steps(cls):
 
 
 def unaligned(values):
-    array = np.zeros(values.nbytes + 1, "u1")[1:].view(values.dtype)
+    array = np.zeros(values.nbytes + 1, "u1")[1:].view(values.dtype).reshape(values.shape)
     array[...] = values
     return array
 
@@ -224,6 +256,19 @@ def test_odd_memory_gives_the_plain_result(kind, cls):
     cls(param, lr=0.1).step(grad, max_norm=9)
     cls(plain, lr=0.1).step(values[::-1].reshape(param.shape), max_norm=9)
     assert_close(param, plain)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("cls", [ga.Adam, ga.RowAdagrad])
+def test_unaligned_memory_takes_the_kernels(cls, dtype):
+    values = NUMPY.array(np.linspace(1, 2, 3000).reshape(100, 30), dtype)
+    param, expected, rows = unaligned(values), values.copy(), np.arange(100)[::-1] // 2
+    assert ga.runtime_info(param).backend == "cpu"
+    for table, place in ((param, unaligned), (expected, np.copy)):
+        opt = cls(table, lr=0.1)
+        opt.step(place(values), max_norm=9)
+        opt.step(ga.SparseRows(place(rows), place(values), table.shape), max_norm=9)
+    assert_close(param, expected)
 
 
 def test_broadcast_gradients_and_memory_maps(tmp_path):

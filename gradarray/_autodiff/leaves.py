@@ -41,7 +41,8 @@ class Argument:
         self.first_name = self._params._first_name
 
     def has_floats(self) -> bool:
-        return any(dtype_name(array) in FLOATS for array in self._params.values())
+        params = self._params
+        return bool(params._trainable) or any(dtype_name(a) in FLOATS for a in params.values())
 
     def trace(self, level: float) -> tuple[Tree, dict[str, Leaf]]:
         """The tree for the function to see, and its trainable leaves by first name."""

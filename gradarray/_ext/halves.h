@@ -8,6 +8,8 @@
 #include <immintrin.h>
 #endif
 
+#include "platform.h"
+
 static inline uint32_t float_bits(float value) {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
@@ -48,7 +50,7 @@ static inline uint16_t to_float16(float value) {
     return (uint16_t)(half | ((bits >> 16) & 0x8000));
 }
 
-static inline void from_float16_run(const uint16_t *halves, float *values, int64_t count) {
+static inline void from_float16_run(const any_uint16 *halves, float *values, int64_t count) {
     int64_t i = 0;
 #ifdef __F16C__
     for (; i + 8 <= count; i += 8)
@@ -57,7 +59,7 @@ static inline void from_float16_run(const uint16_t *halves, float *values, int64
     for (; i < count; i++) values[i] = from_float16(halves[i]);
 }
 
-static inline void to_float16_run(const float *values, uint16_t *halves, int64_t count) {
+static inline void to_float16_run(const float *values, any_uint16 *halves, int64_t count) {
     int64_t i = 0;
 #ifdef __F16C__
     for (; i + 8 <= count; i += 8)

@@ -4,6 +4,15 @@
 
 #include <stdint.h>
 
+/* Numbers at any address. */
+typedef float any_float __attribute__((aligned(1)));
+typedef double any_double __attribute__((aligned(1)));
+typedef int16_t any_int16 __attribute__((aligned(1)));
+typedef int32_t any_int32 __attribute__((aligned(1)));
+typedef int64_t any_int64 __attribute__((aligned(1)));
+typedef uint16_t any_uint16 __attribute__((aligned(1)));
+typedef uint32_t any_uint32 __attribute__((aligned(1)));
+
 /* Without the empty asm, GCC deletes a loop that does nothing but prefetch. */
 static inline void ga_prefetch(const void *address) {
     __builtin_prefetch(address, 0, 2);

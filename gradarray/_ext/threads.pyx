@@ -2,11 +2,14 @@
 
 Threads claim numbered blocks from a counter, and the caller works too. A worker that gets no
 core (because another library's threads are spinning on it) claims nothing and delays nobody.
-OpenMP is not linked: libgomp hangs after a fork, and two runtimes in one process can crash. A
-caller that runs between another library's parallel loops may lend that library's team instead.
+OpenMP is not linked: libgomp hangs after a fork, and two runtimes in one process can crash.
+
+torch's OpenMP threads spin for milliseconds after each of its operations, which is just when a
+step on tensors comes. So work on tensors is given to those threads, except in a forked process.
 """
 
-from libc.stdint cimport int64_t, uintptr_t
+from libc.stdint cimport int64_t
+from posix.dlfcn cimport RTLD_LAZY, dlopen, dlsym
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef struct pthread_t:
@@ -60,13 +63,15 @@ cdef struct Pool:
     int64_t next_block
     fenv_t arithmetic  # the caller's rounding and denormal modes, which torch lets users change
 
-# GOMP_parallel(function, argument, threads, flags), where 0 threads means the usual team.
-ctypedef void (*RunTeam)(void (*)(void*) noexcept nogil, void*, unsigned, unsigned) noexcept nogil
+ctypedef void (*TeamTask)(void* argument) noexcept nogil
+ctypedef void (*RunTeam)(TeamTask task, void* argument, unsigned size, unsigned flags) noexcept nogil
+ctypedef int (*TeamSize)() noexcept nogil
 
+cdef RunTeam run_team = NULL
+cdef TeamSize team_size = NULL
+cdef bint forked = False
 cdef Pool pool
 cdef int thread_count = 1
-cdef RunTeam lent_team = NULL
-cdef bint forked = False
 
 
 cdef void reset_pool() noexcept nogil:
@@ -78,6 +83,7 @@ cdef void reset_pool() noexcept nogil:
 
 
 cdef void after_fork() noexcept nogil:
+    # The child has none of the workers, and may have inherited a held lock.
     global forked
     forked = True
     reset_pool()
@@ -105,6 +111,25 @@ cdef void* serve(void* unused) noexcept nogil:
             pthread_cond_signal(&pool.finished)
 
 
+cdef void run_blocks(BlockTask task, void* job, int64_t blocks, bint on_tensors) noexcept nogil:
+    """Call `task(job, block)` once for each block, in any order and on any thread."""
+    cdef int64_t block
+    cdef int helpers = <int>min(<int64_t>thread_count, blocks // BLOCKS_PER_THREAD) - 1
+    if helpers <= 0 or pthread_mutex_trylock(&pool.in_use) != 0:
+        for block in range(blocks):
+            task(job, block)
+        return
+    pool.task, pool.job, pool.blocks, pool.next_block = task, job, blocks, 0
+    fegetenv(&pool.arithmetic)
+    # The team is taken whole: asking for another size would make OpenMP end and restart threads.
+    if on_tensors and run_team != NULL and not forked and team_size() > 1:
+        pool.team_openings = helpers + 1
+        run_team(serve_in_team, NULL, 0, 0)
+    else:
+        run_in_pool(helpers)
+    pthread_mutex_unlock(&pool.in_use)
+
+
 cdef void serve_in_team(void* unused) noexcept nogil:
     cdef fenv_t own
     if ga_add(&pool.team_openings, -1) >= 0:
@@ -114,32 +139,13 @@ cdef void serve_in_team(void* unused) noexcept nogil:
         fesetenv(&own)
 
 
-cdef void run_blocks(BlockTask task, void* job, int64_t blocks) noexcept nogil:
-    """Call `task(job, block)` once for each block, in any order and on any thread."""
-    cdef int64_t block
-    cdef int helpers = <int>min(<int64_t>thread_count, blocks // BLOCKS_PER_THREAD) - 1
+cdef void run_in_pool(int helpers) noexcept nogil:
     cdef pthread_t thread
-    cdef RunTeam run_team = lent_team
-    if helpers <= 0 or pthread_mutex_trylock(&pool.in_use) != 0:
-        for block in range(blocks):
-            task(job, block)
-        return
-
-    if run_team != NULL and not forked:
-        pool.task, pool.job, pool.blocks, pool.next_block = task, job, blocks, 0
-        pool.team_openings = helpers + 1
-        fegetenv(&pool.arithmetic)
-        run_team(serve_in_team, NULL, 0, 0)
-        pthread_mutex_unlock(&pool.in_use)
-        return
-
     while pool.started < helpers and pthread_create(&thread, NULL, serve, NULL) == 0:
         pthread_detach(thread)
         pool.started += 1
     pthread_mutex_lock(&pool.lock)
-    pool.task, pool.job, pool.blocks, pool.next_block = task, job, blocks, 0
     pool.openings = helpers
-    fegetenv(&pool.arithmetic)
     pthread_mutex_unlock(&pool.lock)
     for _ in range(helpers):
         pthread_cond_signal(&pool.offered)
@@ -157,18 +163,20 @@ cdef void run_blocks(BlockTask task, void* job, int64_t blocks) noexcept nogil:
     while pool.working:
         pthread_cond_wait(&pool.finished, &pool.lock)
     pthread_mutex_unlock(&pool.lock)
-    pthread_mutex_unlock(&pool.in_use)
+
+
+def borrow_team(bytes library):
+    """Use the OpenMP runtime of a library that is already loaded, if it has GNU's interface."""
+    global run_team, team_size
+    cdef void* handle = dlopen(library, RTLD_LAZY)
+    if handle != NULL:
+        team_size = <TeamSize>dlsym(handle, "omp_get_max_threads")
+        run_team = NULL if team_size == NULL else <RunTeam>dlsym(handle, "GOMP_parallel")
 
 
 def set_count(int count):
     global thread_count
     thread_count = count
-
-
-def lend_team(uintptr_t address):
-    """Run jobs through the `GOMP_parallel` at this address, or with 0 on the pool's own threads."""
-    global lent_team
-    lent_team = <RunTeam>address
 
 
 def get_count():
@@ -180,5 +188,4 @@ def has_avx2():
 
 
 reset_pool()
-# A forked child has none of the workers, and may have inherited a held lock.
 pthread_atfork(NULL, NULL, after_fork)

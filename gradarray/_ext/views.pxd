@@ -17,6 +17,7 @@ cdef struct View:
     Kind kind
     int itemsize
     int ndim
+    bint aligned  # weights mapped from a safetensors file often are not
     bint writable
     bint is_tensor
     int64_t size

@@ -142,7 +142,8 @@ cdef bint try_view(object array, View* view, bint may_be_negated) except -1:
         view.size *= view.shape[axis]
         if view.shape[axis] > 1:
             misalignment |= <uintptr_t>view.strides[axis]
-    return view.size == 0 or (view.data != NULL and misalignment & (view.itemsize - 1) == 0)
+    view.aligned = misalignment & (view.itemsize - 1) == 0
+    return view.size == 0 or view.data != NULL
 
 
 cdef bint view_ndarray(cnp.ndarray array, View* view) except -1:

@@ -2,13 +2,19 @@
 
 import functools
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._ext import load_kernels
 from .base import Array, Library
 from .normal import normal_cdf
 from .numpy_like import CuPyLibrary, JaxLibrary, NumPyLibrary
+
+if TYPE_CHECKING:
+    from .._ext.kernels import relu
+else:
+    relu = load_kernels("relu")
 
 
 class Fused:
@@ -40,6 +46,9 @@ class Fused:
 
     def relu(self, x: Array) -> Array:
         return self.xp.maximum(x, 0.0)
+
+    def where_nonzero(self, x: Array, y: Array) -> Array:
+        return self.masked(x, y != 0)
 
     def sigmoid(self, x: Array) -> Array:
         with np.errstate(over="ignore", under="ignore"):
@@ -91,6 +100,14 @@ class _CuPyFused(_InPlaceFused):
 
 
 class _NumPyFused(_CuPyFused):
+    def relu(self, x: Array) -> Array:
+        compiled = relu.rectified(x)
+        return super().relu(x) if compiled is None else compiled
+
+    def where_nonzero(self, x: Array, y: Array) -> Array:
+        compiled = relu.where_nonzero(x, y)
+        return super().where_nonzero(x, y) if compiled is None else compiled
+
     def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
         return self.xp.add.reduce(x, axes, keepdims=keepdims)
 

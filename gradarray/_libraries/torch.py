@@ -1,12 +1,14 @@
 """torch. This module is imported only once a tensor has been seen."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import array_api_compat.torch
 import numpy as np
 import torch
 
-from .._ext import views
+from .._ext import threads, views
 from .base import Array, Layout, Library
 
 
@@ -95,4 +97,16 @@ class TorchLibrary(Library):
         return torch.from_numpy(values).to(device)
 
 
+def _may_be_forked() -> bool:
+    """Whether this process might have been forked, perhaps before it imported this library."""
+    try:
+        status = Path("/proc/self/stat").read_bytes()
+    except OSError:
+        return True
+    flags = int(status.rpartition(b")")[2].split()[6])
+    return bool(flags & 0x40)  # Linux's PF_FORKNOEXEC
+
+
 TORCH = TorchLibrary()
+if not _may_be_forked():
+    threads.borrow_team(os.fsencode(torch._C.__file__))

@@ -12,8 +12,7 @@ from .. import _scalars
 from .._backends import Number, Scaling, stream_for
 from .._optim.step import StepInfo, Update, run_step
 from ._base import Adapter
-from ._tensors import Group, Record, align, check_parameters, names_by_id
-from ._threads import TORCH_THREADS
+from ._tensors import Group, Record, check_parameters, names_by_id
 
 
 class Plan(NamedTuple):
@@ -91,7 +90,6 @@ class FirstOrder(Adapter):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     @torch.no_grad()
-    @TORCH_THREADS
     def _step(self, max_norm: float | None) -> None:
         plan = Plan([], set(), [])
         for group in self.param_groups:
@@ -117,8 +115,6 @@ class FirstOrder(Adapter):
         names = names_by_id(self.param_groups)
         met = {id(p): p for p in params if p.grad is not None or id(p) in self._checked}
         check_parameters({names[key]: param for key, param in met.items()})
-        for param in met.values():
-            align(param)
         self._checked, self._names = met, names
         if self._stochastic:
             self._streams = {id(p): stream_for(self._seed, str(i)) for i, p in enumerate(params)}

@@ -15,7 +15,6 @@ from .._optim import lbfgs as core
 from .._tree import Tree
 from ._base import Adapter, rate_of
 from ._tensors import Group, Record, check_parameters, names_by_id
-from ._threads import TORCH_THREADS
 
 _OPTIONS = (
     "max_iter",
@@ -107,7 +106,7 @@ class LBFGS(Adapter):
 
         record = self.state.setdefault(group["params"][0], {})
         try:
-            with torch.no_grad(), TORCH_THREADS:
+            with torch.no_grad():
                 solver.step(evaluate, rate_of(group))
         finally:
             evaluations += record.get("func_evals", 0)

@@ -62,16 +62,6 @@ def check_parameters(params: Mapping[str, Tensor]) -> None:
     check_writable(params, {})
 
 
-def align(param: Tensor) -> None:
-    """Give a module's weight new memory, as `module.to` would, if the kernels cannot take its own.
-
-    Weights mapped from a safetensors file lie wherever its header happens to end.
-    """
-    movable = isinstance(param, torch.nn.Parameter) and param.is_cpu and not param.is_shared()
-    if movable and param.data_ptr() % param.element_size():
-        param.data = param.detach().clone()
-
-
 def state_dtype(param: Tensor) -> torch.dtype:
     return torch.float64 if param.dtype is torch.float64 else torch.float32
 

@@ -205,15 +205,14 @@ def test_a_parameter_listed_twice_is_stepped_once():
     assert param.tolist() == [-1, -1]
 
 
-def test_an_unaligned_weight_moves_but_a_plain_tensor_is_updated_where_it_is():
+def test_unaligned_weights_are_updated_where_they_are():
     buffers = bytearray(17), bytearray(17)
     weight, plain = (torch.frombuffer(b, dtype=torch.float32, offset=1) for b in buffers)
     weight = torch.nn.Parameter(weight.fill_(3))
     assert weight.data_ptr() % 4
     weight.grad, plain.grad = torch.ones(4), torch.ones(4)
     gat.SGD([weight, plain], lr=1).step()
-    assert weight.data_ptr() % 4 == 0
-    assert weight.tolist() == [2] * 4
+    assert torch.frombuffer(buffers[0], dtype=torch.float32, offset=1).tolist() == [2] * 4
     assert torch.frombuffer(buffers[1], dtype=torch.float32, offset=1).tolist() == [-1] * 4
 
 

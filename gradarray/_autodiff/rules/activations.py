@@ -1,11 +1,13 @@
 """Activation functions, on plain and traced arrays."""
 
 import math
+from functools import partial
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
 from ..primitive import Primitive, in_work_dtype
 from ..registry import internal, ops
+from ..traced import plain
 from .elementwise import from_input, from_output
 from .helpers import floating, fused
 
@@ -15,7 +17,10 @@ internal.sigmoid = Primitive(
 _softplus = Primitive(
     lambda x: fused(x).softplus(x), from_input(lambda g, x: g * internal.sigmoid(x))
 )
-_relu = Primitive(lambda x: fused(x).relu(x), from_output(lambda g, y: internal.masked(g, y != 0)))
+_where_nonzero: Primitive = Primitive(
+    lambda g, y: fused(g).where_nonzero(g, y), lambda _, g, y: partial(_where_nonzero, y=y)
+)
+_relu = Primitive(lambda x: fused(x).relu(x), lambda y, _: partial(_where_nonzero, y=plain(y)))
 _normal_cdf = Primitive(
     lambda x: fused(x).normal_cdf(x),
     from_input(lambda g, x: g * (ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)),

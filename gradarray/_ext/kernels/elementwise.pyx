@@ -94,7 +94,8 @@ cdef class DenseBatch:
                         -1 if self.streams is None else self.streams[i],
                     )
             with nogil:
-                run_blocks(dense_block, &job, blocks_for(job.offsets[count], BLOCK))
+                run_blocks(dense_block, &job, blocks_for(job.offsets[count], BLOCK),
+                           count > 0 and job.arrays[0].is_tensor)
         finally:
             PyMem_Free(job.progress)
             PyMem_Free(job.offsets)
@@ -206,7 +207,8 @@ def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, group
         -1 if targets.streams is None else targets.streams[index],
     )
     with nogil:
-        run_blocks(rows_block, &job, blocks_for(job.gradient.groups, rows_per_block(width)))
+        run_blocks(rows_block, &job, blocks_for(job.gradient.groups, rows_per_block(width)),
+                   job.flats[0].is_tensor)
 
 
 cdef void rows_block(void* job, int64_t block) noexcept nogil:

@@ -100,7 +100,8 @@ def merge(grouped, merged):
     matching_table(merged, &job.merged, True, job.gradient.groups, job.gradient.values.row.size)
     with nogil:
         run_blocks(merge_block, &job,
-                   blocks_for(job.merged.height, rows_per_block(job.merged.row.size)))
+                   blocks_for(job.merged.height, rows_per_block(job.merged.row.size)),
+                   job.merged.row.is_tensor)
 
 
 cdef void merge_block(void* job, int64_t block) noexcept nogil:

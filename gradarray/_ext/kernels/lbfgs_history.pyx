@@ -182,7 +182,7 @@ cdef void run(Job* job, Sweep sweep, int64_t width) noexcept nogil:
     job.sweep, job.width = sweep, width
     for i in range(job.space.blocks * width):
         job.sums[i] = 0
-    run_blocks(sweep_block, job, job.space.blocks)
+    run_blocks(sweep_block, job, job.space.blocks, job.space.on_tensors)
     for block in range(1, job.space.blocks):
         for i in range(width):
             if sweep == DIRECTION and i == 1:

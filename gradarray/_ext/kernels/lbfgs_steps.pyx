@@ -176,7 +176,7 @@ cdef Totals run(
     job.lower = bound_of(None if box is None else box[0], &job.space)
     job.upper = bound_of(None if box is None else box[1], &job.space)
     with nogil:
-        run_blocks(run_block, &job, job.space.blocks)
+        run_blocks(run_block, &job, job.space.blocks, job.space.on_tensors)
     for block in range(job.space.blocks):
         for i in range(SUMS):
             totals.sums[i] += each[block].sums[i]

@@ -97,8 +97,10 @@ def norm(Views arrays, double order):
     cdef int64_t* offsets = <int64_t*>int64_data(offsets_array)
     if not arrays.complete:
         raise TypeError("the kernels cannot reach these arrays")
+    cdef bint on_tensors = False
     offsets[0] = 0
     for i in range(arrays.count):
+        on_tensors |= arrays.items[i].is_tensor
         offsets[i + 1] = offsets[i] + arrays.items[i].size
     cdef int64_t blocks = blocks_for(offsets[arrays.count], BLOCK)
     norms = np.empty(blocks)
@@ -106,7 +108,7 @@ def norm(Views arrays, double order):
     job.order = ABSOLUTE if order == 1 else EUCLIDEAN if order == 2 else MAXIMUM
     job.norms = <double*>int64_data(norms)
     with nogil:
-        run_blocks(arrays_block, &job, blocks)
+        run_blocks(arrays_block, &job, blocks, on_tensors)
     return combine(job.norms, blocks, job.order)
 
 
@@ -155,7 +157,7 @@ def rows_norm(grouped, mask):
     norms = np.empty(blocks)
     job.norms = <double*>int64_data(norms)
     with nogil:
-        run_blocks(rows_block, &job, blocks)
+        run_blocks(rows_block, &job, blocks, job.gradient.values.row.is_tensor)
     return combine(job.norms, blocks, EUCLIDEAN)
 
 

@@ -64,7 +64,8 @@ def update(work, double factor):
     if job.longer.groups:
         mark_written(work.accumulator)
     with nogil:
-        run_blocks(update_block, &job, blocks_for(job.longer.groups, rows_per_block(width)))
+        run_blocks(update_block, &job, blocks_for(job.longer.groups, rows_per_block(width)),
+                   job.table.row.is_tensor)
 
 
 cdef inline int64_t groups_before(const RowGradient* gradient, int64_t row) noexcept nogil:
@@ -91,7 +92,7 @@ cdef inline bint is_plain(const Job* job) noexcept nogil:
     return (
         job.gradient.rows != NULL and job.table.row.size <= TILE and job.scale.on_load == 1
         and job.bias.height == job.mask.height == job.row_sq.height == 0
-        and is_direct(&job.table.row, <float*>NULL) and job.accumulator.row.kind == FLOAT32
+        and is_direct(&job.table.row, <float*>NULL) and is_direct(&job.accumulator.row, <float*>NULL)
         and is_direct(&job.gradient.values.row, <float*>NULL)
     )
 

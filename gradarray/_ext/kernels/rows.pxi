@@ -28,7 +28,7 @@ cdef int table_of(object array, Table* table, bint written) except -1:
     cdef View view
     view_of(array, &view)
     if view.kind == ABSENT:
-        table.row.kind, table.row.size, table.height = ABSENT, 0, 0
+        table.row.kind, table.row.size, table.row.is_tensor, table.height = ABSENT, 0, False, 0
         return 0
     if written and not (view.writable and (is_float(&view) or view.itemsize >= 4)):
         raise ValueError("an array to be updated is read-only or of the wrong dtype")

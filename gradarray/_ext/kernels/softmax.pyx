@@ -19,7 +19,7 @@ def serves(scores):
     cdef Views views = Views([scores])
     cdef View* view = views.items
     return (views.complete and view.kind == FLOAT32 and view.ndim == 2 and view.size > 0
-            and view.strides[1] == sizeof(float))
+            and view.strides[1] == sizeof(float) and view.aligned)
 
 
 cdef int read_rows(Job* job, scores, weights) except -1:
@@ -38,7 +38,8 @@ def exponentials(scores, weights, peaks, totals):
     matching_table(totals, &job.totals, True, job.scores.height, 1)
     with nogil:
         run_blocks(exponentials_block, &job,
-                   blocks_for(job.scores.height, rows_per_block(job.scores.row.size)))
+                   blocks_for(job.scores.height, rows_per_block(job.scores.row.size)),
+                   job.scores.row.is_tensor)
 
 
 cdef void exponentials_block(void* argument, int64_t block) noexcept nogil:
@@ -68,7 +69,7 @@ def cross_entropy(scores, labels, gradient):
     losses = np.empty(blocks)
     table_of(losses, &job.losses, True)
     with nogil:
-        run_blocks(cross_entropy_block, &job, blocks)
+        run_blocks(cross_entropy_block, &job, blocks, ids.is_tensor)
         for block in range(blocks):
             total += (<double*>row_at(&job.losses, block))[0]
     return total

@@ -1,7 +1,7 @@
 # Tiles: short contiguous runs of float or double, on which all arithmetic is done.
 #
-# `load` points straight into an array that is contiguous and of the work type. For any other
-# layout or dtype it fills a buffer that stays in the L1 cache, and `store` writes that back.
+# `load` points straight into an array that is contiguous, aligned and of the work type. For any
+# other layout or dtype it fills a buffer that stays in the L1 cache, and `store` writes that back.
 # So each rule is written once, as a plain loop that the compiler vectorises.
 
 from libc.math cimport INFINITY, fabs, fabsf, floorf, sqrt, sqrtf
@@ -16,6 +16,16 @@ from gradarray._ext.views cimport (
     any_overlap, is_float, mark_written, same_shape, view_of,
 )
 
+cdef extern from "platform.h" nogil:
+    ctypedef float any_float
+    ctypedef double any_double
+    ctypedef int16_t any_int16
+    ctypedef int32_t any_int32
+    ctypedef int64_t any_int64
+    ctypedef uint16_t any_uint16
+    ctypedef uint32_t any_uint32
+    void ga_prefetch(const void* address)
+
 cdef extern from "halves.h" nogil:
     uint32_t float_bits(float value)
     float bits_float(uint32_t bits)
@@ -23,11 +33,8 @@ cdef extern from "halves.h" nogil:
     uint16_t to_bfloat16(float value)
     float from_float16(uint16_t half)
     uint16_t to_float16(float value)
-    void from_float16_run(const uint16_t* halves, float* values, int64_t count)
-    void to_float16_run(const float* values, uint16_t* halves, int64_t count)
-
-cdef extern from "platform.h" nogil:
-    void ga_prefetch(const void* address)
+    void from_float16_run(const any_uint16* halves, float* values, int64_t count)
+    void to_float16_run(const float* values, any_uint16* halves, int64_t count)
 
 ctypedef fused real:
     float
@@ -85,6 +92,7 @@ cdef inline void flatten(const View* view, const int* axes, int first, View* fla
     """Describe axes `first` onwards, in the order `axes` (NULL: their own), with the fewest axes."""
     cdef int place, axis, ndim = 0
     flat.data, flat.kind, flat.itemsize, flat.size = view.data, view.kind, view.itemsize, 1
+    flat.aligned, flat.is_tensor = view.aligned, view.is_tensor
     flat.shape[0], flat.strides[0] = 1, view.itemsize
     for place in range(first, view.ndim):
         axis = place if axes == NULL else axes[place]
@@ -102,40 +110,40 @@ cdef inline void flatten(const View* view, const int* axes, int first, View* fla
 
 cdef inline double read_number(const View* view, const char* at) noexcept nogil:
     if view.kind == FLOAT32:
-        return (<float*>at)[0]
+        return (<any_float*>at)[0]
     if view.kind == FLOAT64:
-        return (<double*>at)[0]
+        return (<any_double*>at)[0]
     if view.kind == FLOAT16:
-        return from_float16((<uint16_t*>at)[0])
+        return from_float16((<any_uint16*>at)[0])
     if view.kind == BFLOAT16:
-        return from_bfloat16((<uint16_t*>at)[0])
+        return from_bfloat16((<any_uint16*>at)[0])
     return <double>read_integer(view, at)
 
 
 cdef inline int64_t read_integer(const View* view, const char* at) noexcept nogil:
     if view.itemsize == 8:
-        return (<int64_t*>at)[0]
+        return (<any_int64*>at)[0]
     if view.itemsize == 4:
-        return <int64_t>(<int32_t*>at)[0] if view.kind == SIGNED else <int64_t>(<uint32_t*>at)[0]
+        return <int64_t>(<any_int32*>at)[0] if view.kind == SIGNED else <int64_t>(<any_uint32*>at)[0]
     if view.itemsize == 2:
-        return <int64_t>(<int16_t*>at)[0] if view.kind == SIGNED else <int64_t>(<uint16_t*>at)[0]
+        return <int64_t>(<any_int16*>at)[0] if view.kind == SIGNED else <int64_t>(<any_uint16*>at)[0]
     return <int64_t>(<int8_t*>at)[0] if view.kind == SIGNED else <int64_t>(<uint8_t*>at)[0]
 
 
 cdef inline void write_number(const View* view, char* at, double value) noexcept nogil:
     """Write a float of any width, or an integer of 32 or 64 bits."""
     if view.kind == FLOAT32:
-        (<float*>at)[0] = <float>value
+        (<any_float*>at)[0] = <float>value
     elif view.kind == FLOAT64:
-        (<double*>at)[0] = value
+        (<any_double*>at)[0] = value
     elif view.kind == FLOAT16:
-        (<uint16_t*>at)[0] = to_float16(<float>value)
+        (<any_uint16*>at)[0] = to_float16(<float>value)
     elif view.kind == BFLOAT16:
-        (<uint16_t*>at)[0] = to_bfloat16(<float>value)
+        (<any_uint16*>at)[0] = to_bfloat16(<float>value)
     elif view.itemsize == 8:
-        (<int64_t*>at)[0] = <int64_t>value
+        (<any_int64*>at)[0] = <int64_t>value
     else:
-        (<int32_t*>at)[0] = <int32_t><int64_t>value
+        (<any_int32*>at)[0] = <int32_t><int64_t>value
 
 
 cdef inline char* locate(const View* flat, char* base, int64_t index, int64_t* run) noexcept nogil:
@@ -152,7 +160,7 @@ cdef inline char* locate(const View* flat, char* base, int64_t index, int64_t* r
 
 
 cdef inline bint is_direct(const View* flat, const real* unused) noexcept nogil:
-    return (flat.ndim == 1 and flat.strides[0] == sizeof(real)
+    return (flat.ndim == 1 and flat.strides[0] == sizeof(real) and flat.aligned
             and flat.kind == (FLOAT32 if sizeof(real) == 4 else FLOAT64))
 
 
@@ -167,18 +175,21 @@ cdef void gather(
         at = locate(flat, base, start, &run)
         if flat.kind == FLOAT64:
             for i in range(run):
-                out[i] = <real>((<double*>(at + i * stride))[0] * scale)
+                out[i] = <real>((<any_double*>(at + i * stride))[0] * scale)
         elif scale != 1:
             for i in range(run):
                 out[i] = <real>(read_number(flat, at + i * stride) * scale)
+        elif flat.kind == FLOAT32 and stride == 4:
+            for i in range(run):
+                out[i] = (<any_float*>at)[i]
         elif flat.kind == FLOAT32:
             for i in range(run):
-                out[i] = (<float*>(at + i * stride))[0]
+                out[i] = (<any_float*>(at + i * stride))[0]
         elif flat.kind == BFLOAT16 and stride == 2:
             for i in range(run):
-                out[i] = from_bfloat16((<uint16_t*>at)[i])
+                out[i] = from_bfloat16((<any_uint16*>at)[i])
         elif flat.kind == FLOAT16 and stride == 2 and sizeof(real) == 4:
-            from_float16_run(<uint16_t*>at, <float*>out, run)
+            from_float16_run(<any_uint16*>at, <float*>out, run)
         else:
             for i in range(run):
                 out[i] = <real>read_number(flat, at + i * stride)
@@ -195,14 +206,17 @@ cdef void scatter(
     while count:
         run = count
         at = locate(flat, base, start, &run)
-        if flat.kind == FLOAT32:
+        if flat.kind == FLOAT32 and stride == 4:
             for i in range(run):
-                (<float*>(at + i * stride))[0] = <float>values[i]
+                (<any_float*>at)[i] = <float>values[i]
+        elif flat.kind == FLOAT32:
+            for i in range(run):
+                (<any_float*>(at + i * stride))[0] = <float>values[i]
         elif flat.kind == BFLOAT16 and stride == 2:
             for i in range(run):
-                (<uint16_t*>at)[i] = to_bfloat16(<float>values[i])
+                (<any_uint16*>at)[i] = to_bfloat16(<float>values[i])
         elif flat.kind == FLOAT16 and stride == 2 and sizeof(real) == 4:
-            to_float16_run(<float*>values, <uint16_t*>at, run)
+            to_float16_run(<float*>values, <any_uint16*>at, run)
         else:
             for i in range(run):
                 write_number(flat, at + i * stride, values[i])

@@ -14,10 +14,11 @@ cdef struct Space:
     int64_t size
     int64_t blocks
     int64_t per_block
+    bint on_tensors
 
 
 cdef inline bint is_vector(const View* view) noexcept nogil:
-    return (view.ndim == 1 and (view.kind == FLOAT32 or view.kind == FLOAT64)
+    return (view.ndim == 1 and (view.kind == FLOAT32 or view.kind == FLOAT64) and view.aligned
             and (view.size < 2 or view.strides[0] == view.itemsize))
 
 
@@ -26,7 +27,7 @@ cdef Space space_of(object vector, int64_t unit) except *:
     cdef View view
     view_of(vector, &view)
     cdef int64_t per_block = unit * max(1, blocks_for(view.size, unit * MOST_BLOCKS))
-    return Space(view.kind, view.size, blocks_for(view.size, per_block), per_block)
+    return Space(view.kind, view.size, blocks_for(view.size, per_block), per_block, view.is_tensor)
 
 
 cdef char* checked_data(const View* view, const Space* space) except? NULL:

@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy as np
+
+def rectified(x: Any) -> np.ndarray | None: ...
+def where_nonzero(gradient: Any, y: Any) -> np.ndarray | None: ...

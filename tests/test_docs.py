@@ -1,0 +1,63 @@
+"""The manual's code runs, its links lead somewhere, and the public surface stays as promised."""
+
+import doctest
+import inspect
+import re
+from pathlib import Path
+
+import make_reference
+import numpy as np
+import pytest
+
+import gradarray as ga
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SURFACE = {name: value for name, value, _ in make_reference.surface()}
+
+
+def code_of(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", filter(code_of, PAGES), ids=lambda page: page.name)
+def test_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile("\n".join(code_of(page)), page.name, "exec"), {"__name__": "manual"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.parametrize("name", [n for n, v in SURFACE.items() if ">>>" in (v.__doc__ or "")])
+def test_docstring_examples(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"np": np, "ga": ga}
+    test = doctest.DocTestParser().get_doctest(SURFACE[name].__doc__, names, name, None, None)
+    assert doctest.DocTestRunner().run(test).failed == 0
+
+
+def test_everything_public_has_a_docstring():
+    assert [name for name, value in SURFACE.items() if not inspect.getdoc(value)] == []
+
+
+def test_the_reference_is_current():
+    assert make_reference.PAGE.read_text("utf-8") == make_reference.page()
+
+
+def test_public_names_and_signatures():
+    """Lines may be added to the file, and arguments appended. Anything else breaks programs."""
+    pinned = (ROOT / "tests/fixtures/public_api.txt").read_text("utf-8").splitlines()
+    assert [name + make_reference.signature(value) for name, value in SURFACE.items()] == pinned
+
+
+def test_nothing_else_is_public():
+    public = {name for name in vars(ga) if not name.startswith("_")}
+    assert public - {"distributed", "scipy", "torch", "wire"} == set(ga.__all__)
