@@ -150,6 +150,12 @@ def small():
     report(title(SMALL), medians(both(SMALL) | peers, calls=30))
 
 
+def growth():
+    count, size = LARGE
+    contenders = {f"{count * n:,} values": ours((count, n), np.asarray) for n in (size, size * 10)}
+    report("AdamW at ten times the size", medians(contenders, rounds=3, calls=2))
+
+
 def special_cases():
     contenders = {
         "gradarray, float32 state": ours(LARGE, bfloat16),
@@ -174,6 +180,7 @@ def main():
     large()
     small()
     special_cases()
+    growth()
 
 
 if __name__ == "__main__":

@@ -49,9 +49,6 @@ def torch_epoch(tables, accumulators, triples, rng):
 
 
 def main():
-    if not os.environ.get("GRADARRAY_DATA"):
-        print("\nWN18RR epoch: skipped, since GRADARRAY_DATA is not set")
-        return
     splits, entities, relations = kg.load(Path(os.environ["GRADARRAY_DATA"], "wn18rr"))
     losses = {}
 

@@ -24,6 +24,8 @@ def as_entry(name: str, leaf: Any) -> Entry:
         raise InvalidArgumentError(
             f"{label_for(name)} must be an array or SparseRows, got {type(leaf).__name__}"
         )
+    if library.is_scalar(leaf):
+        return library.detach(leaf)
     return from_torch_sparse(label_for(name), leaf) if library.is_sparse(leaf) else leaf
 
 

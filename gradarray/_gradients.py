@@ -137,6 +137,7 @@ class Gradients(MutableMapping[str, Entry]):
         An entry stays sparse until a dense gradient is added to it.
         """
         incoming = Gradients(other)._entries
+        self._disown_read_only()
         for name, entry in incoming.items():
             if name in self._entries:
                 check_fits(name, entry, self._entries[name])
@@ -153,6 +154,13 @@ class Gradients(MutableMapping[str, Entry]):
     def __iadd__(self, other: "Gradients | Tree") -> Self:
         self.accumulate(other)
         return self
+
+    def _disown_read_only(self) -> None:
+        """A buffer made under `torch.inference_mode` cannot be written outside it."""
+        for name in list(self._owned):
+            values = values_of(self._entries[name])
+            if library_of(values).is_read_only(values):
+                del self._owned[name]
 
     def _protect_lent(self, written_names: Iterable[str]) -> Footprint:
         """Copy lent entries that lie in buffers about to be written, as after `g[b] = g[a]`."""
@@ -184,6 +192,7 @@ class Gradients(MutableMapping[str, Entry]):
 
         Zeros are present, so weight decay and momentum still apply. `clear()` makes entries absent.
         """
+        self._disown_read_only()
         for name, entry in self._entries.items():
             library = library_of(values_of(entry))
             if isinstance(entry, SparseRows):
@@ -252,6 +261,9 @@ class Gradients(MutableMapping[str, Entry]):
             library = library_of(values)
             # Given a Python number, some devices multiply by its reciprocal.
             operand = library.asarray(scalar, dtype_name(values), library.device(values))
+            if not library.mutable:
+                # JAX does so for a 0-d array too.
+                operand = library.xp.full_like(values, scalar)
             with np.errstate(all="ignore"):
                 values = operation(values, operand)
             sparse = isinstance(entry, SparseRows)

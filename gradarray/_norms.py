@@ -37,10 +37,10 @@ def total_norm(norms: Sequence[Number], order: float = 2) -> Number:
 
 def clip_factor(norm: Any, max_norm: float) -> Number:
     """`min(1, max_norm / norm)`, which is NaN for a NaN norm."""
+    if max_norm == math.inf:
+        return 1.0
     if isinstance(norm, float):
         return 1.0 if norm <= max_norm else max_norm / norm
     xp = library_of(norm).xp
-    if max_norm == math.inf:
-        return xp.ones_like(norm)
     one = xp.ones_like(norm)
     return xp.where(norm <= max_norm, one, max_norm / xp.where(norm == 0, one, norm))

@@ -43,7 +43,9 @@ class Parameters(Mapping[str, Array]):
             self._arrays = named_leaves(self._tree)
             untrained = [name for name, leaf in self._arrays.items() if _is_untrained(name, leaf)]
             self._first_name = _find_ties(self._arrays)
-        untrained += _matching(self._arrays, frozen)
+        named = _matching(self._arrays, frozen) if frozen else []
+        self._freezes_by_name = bool(named) or getattr(tree, "_freezes_by_name", False)
+        untrained += named
         frozen_groups = {self._first_name[name] for name in untrained}
         self._trainable = {
             name: array
@@ -91,7 +93,7 @@ class Parameters(Mapping[str, Array]):
             library = library_of(array)
             try:
                 moved = library.to_device(array, device)
-            except (TypeError, ValueError) as error:
+            except (AssertionError, RuntimeError, TypeError, ValueError) as error:
                 raise InvalidArgumentError(
                     f"{name!r} is a {library.name} array, and cannot move to {device!r}: {error}"
                 ) from error
@@ -104,7 +106,7 @@ class Parameters(Mapping[str, Array]):
         new = copy.copy(self)
         new._arrays = {n: arrays.get(self._first_name[n], a) for n, a in self._arrays.items()}
         new._trainable = {name: new._arrays[name] for name in self._trainable}
-        new._tree = map_leaves(lambda name, _: new._arrays[name], self._tree)
+        new._tree = map_leaves(new._arrays.get, self._tree)
         return new
 
 

@@ -39,8 +39,8 @@ class SparseRows:
         if not shape or min(shape) < 0:
             raise InvalidArgumentError(f"shape needs one or more sizes, none negative; got {shape}")
         library = find_library(values)
-        if library is None:
-            raise InvalidArgumentError(f"values must be an array, got {type(values).__name__}")
+        if library is None or library.is_sparse(values):
+            raise InvalidArgumentError(f"values must be a dense array, got {type(values).__name__}")
         rows = _index_array(indices, values)
         expected = (rows.shape[0], *shape[1:])
         if tuple(values.shape) != expected:

@@ -80,6 +80,11 @@ def _collect(children: Any, prefix: str, leaves: dict[str, Any], depth: int) -> 
         if type(child) not in array_types:
             if child is None:
                 continue
+            if getattr(child, "_freezes_by_name", False):
+                raise InvalidArgumentError(
+                    f"{name!r} is a Parameters with frozen names, which nesting would lose; "
+                    "nest its .tree, and give frozen to the outer Parameters"
+                )
             if (grandchildren := _children(child)) is not None:
                 _collect(grandchildren, name + ".", leaves, depth + 1)
                 continue

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import cuda_on_host
 import pytest
+import threadpoolctl
+import torch
 from hypothesis import HealthCheck, settings
 from libraries import CPU_LIBS, GPU_LIBS, JAX, NUMPY, TORCH
 
@@ -29,6 +31,14 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "device_backends: `lib` is only those that serve a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_thread_for_the_peers():
+    # Their idle threads spin, which slows parallel test processes many times over.
+    torch.set_num_threads(1)
+    with threadpoolctl.threadpool_limits(1):
+        yield
 
 
 def pytest_generate_tests(metafunc):

@@ -327,3 +327,21 @@ def test_version_1_always_loads(lib):
     assert json.loads(json.dumps(found, default=np.ndarray.tolist)) == extra
     assert_equal(members[-1].accumulator("RowAdagrad"), [2.5, 12.5])
     assert scaler.scale == 1024
+
+
+def test_frozen_read_only_leaves_must_already_be_right(path):
+    def tree(start, fixed):
+        leaves = {"w": np.full(1, start), "e": np.broadcast_to(fixed, (2, 3)), "n": np.int64(3)}
+        return ga.Parameters(leaves, frozen="e")
+
+    ga.save(path, params=tree(1.0, math.nan))
+    ga.load(path, params=(same := tree(0.0, math.nan)))
+    with pytest.raises(ga.InvalidArgumentError, match="'e' is read-only"):
+        ga.load(path, params=(other := tree(0.0, 5.0)))
+    assert (same["w"], other["w"]) == (1, 0)
+
+
+def test_a_gradient_of_no_parameter_is_refused(path):
+    ga.save(path, params={"w": np.ones(1)}, gradients={"ghost": np.ones(1)})
+    with pytest.raises(ga.CheckpointError, match="'ghost'"):
+        ga.load(path, params={"w": np.ones(1)}, gradients=ga.Gradients())

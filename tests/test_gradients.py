@@ -356,3 +356,26 @@ def test_clipped_0_d_gradients_stay_writable_arrays(lib):
         assert_equal(clipped["x"], 2)
         clipped.zero()
         assert_equal(clipped["x"], 0)
+
+
+@pytest.mark.parametrize("size", [10, 5000])
+def test_one_nan_among_many_values_is_found(any_lib, size):
+    grads = ga.Gradients(any_lib.array([math.nan] + [1.0] * size))
+    assert not grads.all_finite()
+    assert math.isnan(grads.norm(math.inf))
+
+
+def test_unscaling_truly_divides(any_lib):
+    values = np.arange(1000, dtype="f4")
+    x = any_lib.array(values)
+    assert_equal(ga.Gradients(x).unscaled_for(x, 3, "float32")["x"], values / np.float32(3))
+
+
+def test_buffers_made_in_inference_mode_are_replaced():
+    total = ga.Gradients.zeros_like({"a": torch.ones(1)})
+    with torch.inference_mode():
+        total += {"b": torch.ones(1), "c": torch.ones(1)}
+    total += {"a": torch.ones(1), "b": torch.ones(1)}
+    assert [total[name].item() for name in "ab"] == [1, 2]
+    total.zero()
+    assert total.norm() == 0

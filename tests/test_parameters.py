@@ -106,3 +106,10 @@ def test_requires_grad_freezes_only_nn_parameters_and_only_at_construction():
     off.requires_grad_(True)
     assert params.trainable == ("plain",)
     assert ga.Parameters(params).trainable == ("plain",)
+
+
+def test_nesting_cannot_thaw_a_parameter():
+    inner = ga.Parameters({"w": np.ones(1)}, frozen="w")
+    with pytest.raises(ga.InvalidArgumentError, match="'enc' is a Parameters with frozen names"):
+        ga.SGD({"enc": inner})
+    assert list(ga.Parameters({"enc": ga.Parameters(inner.tree)})) == ["enc.w"]

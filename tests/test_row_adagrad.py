@@ -60,7 +60,7 @@ def test_worked_example_with_bias_mask_and_decay(any_lib, shape):
     layouts=st.tuples(*[st.sampled_from(LAYOUTS)] * 2),
     table_kind=st.sampled_from(["dense", "sparse"]),
     bias_kind=st.sampled_from(["dense", "sparse", "absent"]),
-    mask_dtype=st.sampled_from([None, "bool", "int8", "float32"]),
+    mask_dtype=st.sampled_from([None, "bool", "int8", "uint16", "float32"]),
     clipped=st.booleans(),
 )
 def test_matches_the_formula(

@@ -243,3 +243,35 @@ def test_combine_needs_disjoint_names_and_memory(lib):
     opt = ga.combine(ga.SGD(ga.Parameters(tree, "v"), 1), ga.SGD(ga.Parameters(tree, "w"), 2))
     opt.step({"w": lib.array([1.0]), "v": lib.array([1.0])})
     assert (host(w)[0], host(v)[0]) == (0, -1)
+
+
+def test_an_infinite_max_norm_only_measures(any_lib):
+    opt = ga.SGD(any_lib.array([1.0, 1.0]), lr=1)
+    assert math.isnan(opt.step(any_lib.array([math.nan, 1.0]), max_norm=math.inf).grad_norm)
+    assert_equal(opt.params, [math.nan, 0])
+
+
+def test_a_numpy_scalar_gradient_keeps_the_step_compiled():
+    params = {"w": np.zeros(1_000_000), "b": np.zeros(())}
+    opt, grads = ga.SGD(params, lr=1), {"w": np.ones(1_000_000), "b": np.float64(2)}
+    tracemalloc.start()
+    opt.step(grads)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
+    assert params["b"] == -2
+
+
+def test_read_only_memory_of_another_library_is_refused():
+    with pytest.raises(ga.InvalidArgumentError, match="read-only"):
+        ga.SGD(array_api_strict.asarray(np.frombuffer(bytes(8))))
+
+
+def test_one_member_may_hold_frozen_what_another_trains(any_lib):
+    tree = {"w": any_lib.array([1.0]), "v": any_lib.array([1.0])}
+    held = ga.Parameters({**tree, "alias": tree["w"]}, ["w", "alias"])
+    members = ga.SGD({"w": tree["w"]}, 1), ga.SGD(held, 1)
+    for _ in range(2):
+        opt = ga.combine(*members)
+        opt.step({"w": any_lib.array([1.0])})
+    assert_equal(opt.params["w"], [-1])

@@ -17,7 +17,7 @@ def array_norm(array: Array, order: float) -> Number:
     if 0 in array.shape:
         return 0.0 if on_host else library.zeros((), widest, device)
     magnitudes = xp.abs(library.astype(array, widest))
-    peak = xp.max(magnitudes)
+    peak = library.largest(magnitudes)
     if order == math.inf:
         return float(peak) if on_host else peak
     unit = xp.where((peak > 0) & xp.isfinite(peak), peak, xp.ones_like(peak))

@@ -211,7 +211,7 @@ class PortableVectors:
         return self.xp.where(condition, self.library.zeros((), self._dtype, self._device), vector)
 
     def _peak(self, vector: Array) -> Array:
-        return self.xp.max(self.xp.abs(vector))
+        return self.library.largest(self.xp.abs(vector))
 
     def _measured(self, direction: Array, gradient: Array) -> tuple[Array, float, float]:
         slope, reach = self._read(gradient @ direction, self._peak(direction))

@@ -24,7 +24,11 @@ def per_row(values: Array, ndim: int) -> Array:
 
 
 def kept_rows(mask: Array, indices: Array | None, ndim: int) -> Array:
-    return per_row(library_of(mask).astype(read_rows(mask, indices), "bool"), ndim)
+    library = library_of(mask)
+    if dtype_name(mask) in ("uint16", "uint32", "uint64"):
+        # torch cannot index these.
+        mask = library.astype(mask, "bool")
+    return per_row(library.astype(read_rows(mask, indices), "bool"), ndim)
 
 
 def scaled_gradient(values: Array, factor: Number, work: str) -> Array:

@@ -14,7 +14,7 @@ from .._errors import InvalidArgumentError
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is complete and on disk."""
     # Following links replaces the file that they point to, and keeps the links.
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(os.fsdecode(path)))
     if target.exists() and not target.is_file():
         raise InvalidArgumentError(f"cannot save to {os.fspath(path)!r}: it is not a regular file")
     if not target.parent.is_dir():

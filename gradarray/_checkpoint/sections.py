@@ -4,13 +4,22 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._entries import Entry, check_entry, values_of
-from .._errors import CheckpointError
+from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients
 from .._libraries import FLOATS, NUMPY, Array, Library, dtype_name, is_integer, library_of
 from .._memory import check_writable
 from .._parameters import Parameters
 from .._sparse import SparseRows
-from .._state import State, check_keys, check_source, copy_into, source_dtype
+from .._state import (
+    State,
+    StoredArray,
+    check_keys,
+    check_source,
+    copy_into,
+    host_piece,
+    pieces,
+    source_dtype,
+)
 
 
 def params_state(params: Parameters) -> State:
@@ -30,16 +39,32 @@ def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]
         first = params._first_name[name]
         if sources[name] is not sources[first]:
             raise CheckpointError(f"{first!r} and {name!r} are tied here, but were saved apart")
-    targets = params._distinct()
-    # Frozen views of other parameters are welcome, as they were saved with the same values.
-    for name, array in targets.items():
-        check_writable({name: array}, {})
+    targets = {}
+    # Each alone, since a frozen view of another parameter was saved with the same values.
+    for name, array in params._distinct().items():
+        try:
+            check_writable({name: array}, {})
+            targets[name] = array
+        except InvalidArgumentError:
+            # A frozen table that is mapped read-only, say, needs no restoring.
+            if name in params._trainable or not _holds(array, sources[name]):
+                raise
 
     def restore() -> dict[str, Array]:
         filled = {name: copy_into(array, sources[name]) for name, array in targets.items()}
         return {name: array for name, array in filled.items() if array is not targets[name]}
 
     return restore
+
+
+def _holds(array: Array, saved: StoredArray) -> bool:
+    start = 0
+    for piece, _ in pieces(saved.shape):
+        values = host_piece(array, piece)
+        if values.tobytes() != saved.read(start, values.size).tobytes():
+            return False
+        start += values.size
+    return True
 
 
 def gradients_state(gradients: Gradients) -> State:
@@ -61,12 +86,15 @@ def plan_gradients(
 ) -> Callable[[], None]:
     """Check, and return a function that makes the container hold exactly the saved entries.
 
-    An entry goes to the library and device of the one it replaces, or else of its parameter.
+    An entry goes to the library and device of the one it replaces, or else of its parameter, or
+    else of the container's first entry.
     """
     known = {**params, **gradients}
     homes: dict[str, tuple[Library, Any]] = {}
     for name, saved in state.items():
         shape, dtype = _describe(name, saved)
+        if params and name not in known:
+            raise CheckpointError(f"it has a gradient of {name!r}, which is not a parameter")
         like: Entry = known.get(name, next(iter(known.values()), None))
         if name in known and shape != tuple(like.shape):
             raise CheckpointError(

@@ -91,17 +91,16 @@ class Library:
 
     def layout(self, array: Array) -> Layout | None:
         """None if the library does not tell."""
-        try:
-            return host_layout(np.from_dlpack(array))
-        except (AttributeError, BufferError, RuntimeError, TypeError):
-            return None
+        view = _dlpack_view(array)
+        return None if view is None else host_layout(view)
 
     def address(self, array: Array) -> int | None:
         layout = self.layout(array)
         return None if layout is None else layout.address
 
     def is_read_only(self, array: Array) -> bool:
-        return False
+        view = _dlpack_view(array) if self.mutable and self.on_host(array) else None
+        return view is not None and not view.flags.writeable
 
     def is_marked_frozen(self, array: Array) -> bool:
         """Whether the library's own convention says that this parameter is not trained."""
@@ -153,6 +152,10 @@ class Library:
         target += value
         return target
 
+    def largest(self, array: Array) -> Array:
+        """The maximum of an array that is not empty; NaN if it holds one."""
+        return self.xp.max(array)
+
     def take_rows(self, table: Array, indices: Array) -> Array:
         """The rows at 1-D indices, which the caller has checked."""
         return self.xp.take(self.detach(table), indices, axis=0)
@@ -181,6 +184,13 @@ class Library:
     def from_host(self, values: np.ndarray, dtype: str, device: Any) -> Array:
         """The inverse of `to_host`. The result may share memory with `values`."""
         return self.asarray(values, dtype, device)
+
+
+def _dlpack_view(array: Array) -> np.ndarray | None:
+    try:
+        return np.from_dlpack(array)
+    except (AttributeError, BufferError, RuntimeError, TypeError):
+        return None
 
 
 def host_layout(array: np.ndarray) -> Layout:

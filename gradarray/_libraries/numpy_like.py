@@ -12,7 +12,7 @@ from .base import Array, Layout, Library, host_layout
 
 class _NumPyDTypes(Library):
     def _spell(self, dtype: Any) -> str:
-        return str(np.dtype(dtype).name)
+        return str(dtype.name)
 
     def dtype(self, name: str) -> Any:
         if name != "bfloat16":
@@ -164,6 +164,10 @@ class JaxLibrary(_NumPyDTypes):
 
     def assign(self, target: Array, value: Any, index: Any = ...) -> Array:
         return target.at[index].set(value)
+
+    def largest(self, array: Array) -> Array:
+        # XLA's maximum of a few thousand values or more passes over NaN.
+        return self.xp.where(self.xp.isnan(array).any(), np.nan, array.max())
 
     def add_rows(self, table: Array, indices: Array, rows: Array) -> Array:
         return table.at[indices].add(rows)

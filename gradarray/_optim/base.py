@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from .. import _scalars
 from .._backends import stream_for
-from .._errors import CheckpointError
+from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients, leaves_of
 from .._libraries import Array, dtype_name, library_of
 from .._parameters import Parameters, as_parameters
@@ -196,3 +196,5 @@ def _check_record(name: str, record: Any, expected: State) -> None:
                 )
         elif key != "rule":
             check_source(f"{key} in {label}", value, live.shape, dtype_name(live))
+            if library_of(live).is_read_only(live):
+                raise InvalidArgumentError(f"{key} in {label} has become read-only")

@@ -5,8 +5,8 @@ from typing import Any, NoReturn, Self
 
 from .._errors import InvalidArgumentError
 from .._gradients import Gradients, leaves_of
-from .._libraries import Array
-from .._memory import check_writable
+from .._libraries import Array, library_of
+from .._memory import check_writable, identity
 from .._parameters import check_known
 from .._state import State
 from .._tree import Tree
@@ -37,8 +37,9 @@ class CombinedOptimizer(Optimizer):
         self._members = tuple(members)
         self._owner = _owners(members)
         written = {n: a for m in members for n, a in (m._trained() | m._owned_by_caller()).items()}
+        trained = set(map(identity, written.values()))
         frozen = {n: m._params[n] for n, m in self._owner.items() if not _trains(m, n)}
-        check_writable(written, frozen)
+        check_writable(written, {n: a for n, a in frozen.items() if identity(a) not in trained})
 
     @property
     def optimizers(self) -> tuple[Optimizer, ...]:
@@ -157,7 +158,9 @@ def _owners(members: Sequence[SingleOptimizer]) -> dict[str, SingleOptimizer]:
         for name, array in member._current().items():
             other = owners.get(name)
             if other is not None and (
-                other._params[name] is not array or (_trains(other, name) and _trains(member, name))
+                (_trains(other, name) and _trains(member, name))
+                # An immutable array has been replaced if its owner has stepped.
+                or (library_of(array).mutable and other._params[name] is not array)
             ):
                 raise InvalidArgumentError(
                     f"{name!r} belongs to two of the combined optimizers; names must be disjoint"

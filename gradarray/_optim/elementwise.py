@@ -96,18 +96,18 @@ def plan_updates(
 
     present = {name: grad for name, grad in zip(names, grads, strict=True) if grad is not None}
     entries = unaliased(present, targets.params)
+    dense = [None if isinstance(e, SparseRows) else e for e in map(entries.get, names)]
+    has_dense = any(grad is not None for grad in dense)
+    batch = bind_if_plain(targets, dense) if has_dense else None
     updates = []
-    dense: list[Array | None] = [None] * len(names)
     for index, name in enumerate(names):
-        if (entry := entries.get(name)) is None:
+        if name not in entries or (batch is not None and dense[index] is not None):
             continue
         param, state = targets.params[index], [arrays[index] for arrays in targets.states]
-        shape = tuple((state[0] if state else param).shape)
+        shape, entry = tuple((state[0] if state else param).shape), entries[name]
         check_unchanged(name, param, shape, targets.steps[index])
         check_fits(name, entry, param)
-        if not isinstance(entry, SparseRows):
-            dense[index] = entry
-        elif entry.indices.shape[0]:
+        if isinstance(entry, SparseRows) and entry.indices.shape[0]:
             rows = entry._grouped(label_for(name), param, *state)
             updates.append(
                 Update(
@@ -115,8 +115,8 @@ def plan_updates(
                     partial(_update_rows, rule, lr, targets, index, rows),
                 )
             )
-    if any(grad is not None for grad in dense):
-        batch = backend_for(*targets.params, *dense).bind(targets, dense)
+    if has_dense:
+        batch = batch or backend_for(*targets.params, *dense).bind(targets, dense)
         updates.append(_dense_update(batch, rule, lr))
     return updates
 

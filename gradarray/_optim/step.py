@@ -8,6 +8,7 @@ from .. import _scalars
 from .._backends import Number, Scaling, surely_disjoint
 from .._entries import Entry, arrays_of, as_entry, check_entry, check_fits, copy_entry, summed
 from .._errors import InvalidArgumentError, InvalidScalarError
+from .._ext import views
 from .._libraries import Array, library_of
 from .._memory import Footprint
 from .._norms import clip_factor, total_norm
@@ -92,11 +93,14 @@ def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mappin
     }
 
 
-def unaliased(leaves: Mapping[str, Any], written: Collection[Array]) -> dict[str, Entry]:
+def unaliased(leaves: Mapping[str, Any], written: Collection[Array]) -> Mapping[str, Entry]:
     """The gradients, with a copy of any that lies in memory about to be written.
 
     The gradient of `a @ b` can be given as `{"a": b, "b": a}`.
     """
+    # This succeeds only if every leaf is already an entry that the kernels can read.
+    if views.surely_disjoint(written, [a for leaf in leaves.values() for a in arrays_of(leaf)]):
+        return leaves
     entries = {name: as_entry(name, leaf) for name, leaf in leaves.items()}
     if not surely_disjoint(written, [a for e in entries.values() for a in arrays_of(e)]):
         footprint = Footprint(written)

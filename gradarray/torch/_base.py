@@ -72,6 +72,8 @@ class Adapter(torch.optim.Optimizer):
     def _loaded_groups(self, saved: Mapping[str, Any]) -> list[Group]:
         if not (isinstance(saved.get("state"), Mapping) and "param_groups" in saved):
             raise CheckpointError("an optimizer's state must have 'state' and 'param_groups'")
+        if not all(isinstance(g, Mapping) and "params" in g for g in saved["param_groups"]):
+            raise CheckpointError("each saved group must have 'params'")
         expected, found = (
             [len(group["params"]) for group in groups]
             for groups in (self.param_groups, saved["param_groups"])
