@@ -79,7 +79,9 @@ class custom_vjp:
             raise NotDifferentiableError(f"{self._name} got a traced array in nondiff_argnums")
         level = max(x._node.level for x in traced.values())
         nodes = {name: x._node for name, x in traced.items() if x._node.level == level}
-        return self._record(level, nodes, map_traced(functools.partial(value_at, level), args))
+        # An array inside a record is no leaf, so it stays traced and cannot lose its gradient.
+        values = map_traced(functools.partial(value_at, level), args, records=False)
+        return self._record(level, nodes, values)
 
     def _record(self, level: float, nodes: dict[str, Node], args: tuple[Any, ...]) -> Tree:
         assert self._passes is not None

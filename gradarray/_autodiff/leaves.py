@@ -13,7 +13,7 @@ from .._sparse import SparseRows
 from .._tree import Tree, map_leaves, named_leaves, settle
 from .backward import Total
 from .graph import Memory, Node
-from .primitive import kind_of, value_at
+from .primitive import kind_of, refuse_matrix, value_at
 from .registry import ops
 from .traced import Traced, plain
 
@@ -76,6 +76,7 @@ def _trace(level: float, source: Any) -> Traced:
     elif type(source) is float:
         value, weak = np.float64(source), True
     else:
+        refuse_matrix(source)
         library = library_of(source)
         value, weak = source if library.is_scalar(source) else library.detach(source), False
     return Traced(value, Node(level, kind_of(value, weak), value.shape, (), Memory.BORROWED))

@@ -5,7 +5,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._errors import InvalidArgumentError, TapeConsumedError
+import numpy as np
+
+from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
 from .._ext.tape import Operation
 from .._libraries import FLOATS, HALVES, NUMPY, Array, Library, find_library
 from .._libraries.fused import fused_for
@@ -140,11 +142,23 @@ def value_at(level: float, operand: Any) -> Any:
     if operand._node.level == level:
         return operand._value
     if operand._node.edges is None:
-        raise TapeConsumedError(
-            "a traced array was kept from a recording that has ended; "
-            "keep ga.stop_gradient(x) instead, or return it as aux"
-        )
+        raise kept_too_long()
     return snapshot(operand)
+
+
+def kept_too_long() -> TapeConsumedError:
+    return TapeConsumedError(
+        "a traced array was kept from a recording that has ended; "
+        "keep ga.stop_gradient(x) instead, or return it as aux"
+    )
+
+
+def refuse_matrix(value: Any) -> None:
+    if isinstance(value, np.matrix):
+        raise NotDifferentiableError(
+            "np.matrix cannot be used in differentiation, since its * and ** are matrix "
+            "products; convert it with np.asarray and write @"
+        )
 
 
 def in_one_library(operands: Sequence[Any]) -> list[Any]:
@@ -162,6 +176,7 @@ def _adapted(operand: Any, library: Library, like: Array) -> Any:
         return operand if like is None else internal.adopt(operand, like)
     own = _library_if_array(operand)
     if own is library:
+        refuse_matrix(operand)
         return operand if type(operand) is Traced else library.detach(operand)
     if own is None and isinstance(operand, list | tuple | range):
         if holds_traced(operand):
@@ -170,7 +185,9 @@ def _adapted(operand: Any, library: Library, like: Array) -> Any:
     if own is not None and own.is_scalar(operand) and type(operand) is not Traced:
         return operand.item()
     came = type(operand).__name__ if own is None else f"a {own.name} array"
-    raise InvalidArgumentError(f"expected a {library.name} array or a number, got {came}")
+    sparse = type(operand).__module__.startswith("scipy.sparse")
+    hint = "; write A @ x for the product with a sparse matrix" if sparse else ""
+    raise InvalidArgumentError(f"expected a {library.name} array or a number, got {came}{hint}")
 
 
 def in_work_dtype(function: Function) -> Function:

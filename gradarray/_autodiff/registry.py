@@ -32,8 +32,8 @@ def no_rule(operation: str) -> NotDifferentiableError:
     )
 
 
-def would_drop(action: str) -> NotDifferentiableError:
+def would_drop(action: str, hint: str = "") -> NotDifferentiableError:
     return NotDifferentiableError(
         f"{action} would drop the gradient of a traced array; "
-        "use ga.stop_gradient(x) if that is intended"
+        f"use ga.stop_gradient(x) if that is intended{hint and '; '}{hint}"
     )

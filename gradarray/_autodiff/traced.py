@@ -1,8 +1,11 @@
 """The array that a differentiated function sees. Its operators are attached in `operators`."""
 
-import functools
+import copy
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,6 +13,11 @@ import numpy as np
 from .._ext.tape import Recorded
 from .._libraries import FLOATS, NUMPY, Array, Library, find_library
 from .registry import internal, ops, would_drop
+
+BUILDING_HINT = (
+    "to build an array from traced ones, use stack rather than np.array or torch.tensor; "
+    "for A.dot(x) with a plain A, write A @ x"
+)
 
 
 class Traced(Recorded):
@@ -80,14 +88,14 @@ class Traced(Recorded):
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise would_drop("pickling")
 
-    def _surrendered(self, action: str) -> Array:
+    def _surrendered(self, action: str, hint: str = "") -> Array:
         """The value, which may leave once the backward pass has been through it."""
         if self._node.edges is not None:
-            raise would_drop(action)
+            raise would_drop(action, hint)
         return self._value
 
     def __float__(self) -> float:
-        return float(self._surrendered("float(), or writing into a plain array,"))
+        return float(self._surrendered("float(), or writing into a plain array,", BUILDING_HINT))
 
     def __int__(self) -> int:
         return int(self._surrendered("int(), or writing into a plain array,"))
@@ -143,18 +151,66 @@ def holds_traced(value: Any) -> bool:
     return type(value) is Traced
 
 
-def map_traced(function: Callable[[Traced], Any], value: Any) -> Any:
-    """Replace the traced arrays in lists, tuples and dicts, leaving all else as it is."""
+def map_traced(
+    function: Callable[[Traced], Any],
+    value: Any,
+    *,
+    records: bool = True,
+    check: Callable[[Any], None] | None = None,
+) -> Any:
+    """Replace the traced arrays in lists, tuples and mappings, leaving all else as it is.
+
+    Args:
+        function: Gives the replacement for one traced array.
+        value: A container that holds none is returned itself; others are copied.
+        records: Whether to look into dataclasses and simple namespaces too.
+        check: Is called on whatever is neither traced nor looked into.
+    """
     if type(value) is Traced:
         return function(value)
-    visit = functools.partial(map_traced, function)
+    return _mapped(function, value, records, check, ())
+
+
+def _mapped(function: Any, value: Any, records: bool, check: Any, above: tuple[int, ...]) -> Any:
+    if type(value) is Traced:
+        return function(value)
+    parts = _parts(value, records)
+    if parts is None and check is not None:
+        check(value)
+    if parts is None or id(value) in above:
+        return value
+    above += (id(value),)
+    changed = {
+        key: new
+        for key, old in parts
+        if (new := _mapped(function, old, records, check, above)) is not old
+    }
+    return _with_parts(value, changed) if changed else value
+
+
+def _parts(value: Any, records: bool) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(value, list | tuple):
-        items = list(map(visit, value))
-        if any(new is not old for new, old in zip(items, value, strict=True)):
-            return getattr(value, "_make", type(value))(items)
-    elif isinstance(value, dict):
-        changed = {key: new for key, old in value.items() if (new := visit(old)) is not old}
-        if changed:
-            value = value.copy()
-            value.update(changed)
-    return value
+        return enumerate(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if records and isinstance(value, SimpleNamespace):
+        return vars(value).items()
+    if records and dataclasses.is_dataclass(type(value)):
+        declared = {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)}
+        return (declared | getattr(value, "__dict__", {})).items()
+    return None
+
+
+def _with_parts(value: Any, changed: dict[Any, Any]) -> Any:
+    if isinstance(value, list | tuple):
+        items = [changed.get(place, item) for place, item in enumerate(value)]
+        return getattr(value, "_make", type(value))(items)
+    if isinstance(value, Mapping):
+        # The copy of any other mapping might share its storage with the original.
+        mapping = value.copy() if isinstance(value, dict | UserDict) else dict(value)
+        mapping.update(changed)
+        return mapping
+    record = copy.copy(value)
+    for name, part in changed.items():
+        object.__setattr__(record, name, part)
+    return record

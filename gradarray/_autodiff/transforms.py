@@ -4,20 +4,25 @@ import functools
 import itertools
 from collections.abc import Callable
 from contextvars import ContextVar
+from numbers import Number
 from typing import Any
 
 from .._errors import InvalidArgumentError
 from .._libraries import Array, describe, find_library
 from .._parameters import Parameters
+from .._sparse import SparseRows
 from .._tree import Tree, map_leaves, named_leaves, settle
 from .backward import run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, densely, gradient_of
+from .primitive import kept_too_long
 from .registry import internal, ops
 from .traced import Traced, map_traced, plain, snapshot
 
 # A call that starts inside another gets a higher level, in whichever thread it runs.
 _levels = itertools.count(1)
+# The levels of the functions that have not returned yet. Those of tapes are not whole numbers.
+_running: set[float] = set()
 enclosing_level: ContextVar[float] = ContextVar("enclosing_level", default=0)
 
 
@@ -36,9 +41,11 @@ class _Recording:
     def call(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         traced, self._leaves = self._argument.trace(self._level)
         token = enclosing_level.set(self._level)
+        _running.add(self._level)
         try:
             return f(traced, *args, **kwargs)
         finally:
+            _running.remove(self._level)
             enclosing_level.reset(token)
 
     def own(self, value: Any) -> Traced | None:
@@ -53,6 +60,8 @@ class _Recording:
         def strip(value: Any) -> Any:
             while type(value) is Traced and value._node.level >= self._level:
                 value = value._value
+            if type(value) is Traced and _has_ended(value._node):
+                raise kept_too_long()
             return snapshot(value)
 
         return map_traced(strip, value)
@@ -73,6 +82,10 @@ class _Recording:
             return float(found) if type(source) is float else found
 
         return map_leaves(gradient, tree)
+
+
+def _has_ended(node: Node) -> bool:
+    return node.edges is None or (node.level.is_integer() and node.level not in _running)
 
 
 def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., tuple[Any, Tree]]:
@@ -139,7 +152,14 @@ def vjp(f: Callable[[Tree], Tree], x: Parameters | Tree) -> tuple[Tree, Callable
     _check_callable(f)
     recording = _Recording(x)
     output = settle(recording.call(f, (), {}))
-    outputs = {name: snapshot(recording.own(y)) for name, y in named_leaves(output).items()}
+    results = named_leaves(output)
+    for y in results.values():
+        if type(y) is not Traced and map_traced(plain, y) is not y:
+            raise InvalidArgumentError(
+                "the result must be an array, or lists, tuples and mappings of them, "
+                f"got {type(y).__name__}"
+            )
+    outputs = {name: snapshot(recording.own(y)) for name, y in results.items()}
 
     def pullback(cotangent: Tree) -> Tree:
         seeds = []
@@ -166,7 +186,16 @@ def stop_gradient(x: Any) -> Any:
         >>> ga.grad(lambda x: x * ga.stop_gradient(x))(3.0)
         3.0
     """
-    return map_traced(plain, x)
+    return map_traced(plain, x, check=_check_holds_nothing)
+
+
+def _check_holds_nothing(value: Any) -> None:
+    known = value is None or isinstance(value, Number | str | bytes | SparseRows)
+    if not known and find_library(value) is None:
+        raise InvalidArgumentError(
+            f"stop_gradient cannot look inside a {type(value).__name__}; pass arrays, or lists, "
+            "tuples, mappings and dataclasses of them"
+        )
 
 
 def as_gradient(label: str, gradient: Any, like: Array) -> Array:

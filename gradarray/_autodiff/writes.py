@@ -69,7 +69,7 @@ def _replace(x: Traced, new: Traced) -> None:
         flat = ops.reshape(snapshot(base), (size_of(base),))
         flat = internal.put(flat, places, ops.reshape(new, (size_of(x),)))
         x, new = base, ops.reshape(flat, base.shape)
-    stack = [(x, new)]
+    stack = [(x, _laid_out_as(x, new))]
     while stack:
         x, new = stack.pop()
         if x._aliases is not None:
@@ -77,6 +77,19 @@ def _replace(x: Traced, new: Traced) -> None:
             x._aliases.views = list(map(weakref.ref, views))
             stack += [(v, v._aliases.take(new)) for v in views]
         x._value, x._node = new._value, new._node
+
+
+def _laid_out_as(x: Traced, new: Traced) -> Traced:
+    """A write changes neither the order of an array's memory nor a 0-d array into a scalar."""
+    if x.ndim == 1:
+        return new
+    library, old, value = x._node.kind.library, plain(x), plain(new)
+    if x.ndim:
+        before, after = library.layout(old), library.layout(value)
+        alike = before is None or after is None or before.strides == after.strides
+    else:
+        alike = library.is_scalar(old) or not library.is_scalar(value)
+    return new if alike else internal.copy(new, like=old)
 
 
 def _is_view(x: Traced) -> bool:

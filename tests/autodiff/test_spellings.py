@@ -74,6 +74,10 @@ def run(program, x):
     ids=str,
 )
 def test_values_are_the_librarys_and_derivatives_are_right(library, program):
+    check_program(library, program)
+
+
+def check_program(library, program):
     x = library.array(X)
     for traced, plain in zip(ga.vjp(lambda x: run(program, x), x)[0], run(program, x), strict=True):
         assert_close(traced, plain, 1e-11)

@@ -80,8 +80,13 @@ def _contracted(a: _Term, b: _Term, needed: set[Label], sizes: dict[Label, int])
 
 
 @into(internal)
-@in_work_dtype
 def einsum(subscripts: str, *operands: Array) -> Array:
+    # One operand may give a view, which widening would cut off.
+    evaluate = _evaluate if len(operands) == 1 else _evaluate_wide
+    return internal.scalar_if_0d(evaluate(subscripts, *operands))
+
+
+def _evaluate(subscripts: str, *operands: Array) -> Array:
     if not isinstance(subscripts, str):
         raise no_rule("einsum with lists of axes")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
@@ -111,3 +116,6 @@ def einsum(subscripts: str, *operands: Array) -> Array:
         terms[i] = _contracted(terms[i], terms[j], needed_after(pair), sizes)
         del terms[j]
     return terms[0].summed_to(wanted).arranged(*([label] for label in wanted))
+
+
+_evaluate_wide = in_work_dtype(_evaluate)

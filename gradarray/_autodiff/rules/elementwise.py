@@ -1,5 +1,6 @@
 """Arithmetic and the elementwise functions."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from ..graph import Pull
 from ..primitive import Primitive, Rule
 from ..registry import internal, into, ops
 from ..traced import Traced, library_for, plain
+from ..writes import view
 from .helpers import fused, identity, is_flat, nonzero_or_one, passes_gradient
 
 Slope = Callable[[Array, Array], Array]
@@ -47,11 +49,14 @@ _UNARY: dict[str, Rule] = {
     "square": from_input(lambda g, x: g * (x + x)),
     "tan": from_output(lambda g, y: g * (1 + y * y)),
     "tanh": lambda y, _: lambda g: g - g * y * y,
-    **dict.fromkeys(("positive", "conj", "real"), passes_gradient),
     **dict.fromkeys(("ceil", "floor", "round", "sign", "trunc"), is_flat),
 }
 for _name, _rule in _UNARY.items():
     setattr(ops, _name, Primitive(_name, _rule))
+# Some libraries answer these with the array itself.
+for _name in ("positive", "conj", "real"):
+    _same = Primitive(_name, passes_gradient, moves=True)
+    setattr(ops, _name, functools.partial(view, _same))
 ops.imag = Primitive("zeros_like", is_flat)
 
 ops.add = Primitive(operator.add, lambda z, x, y: identity, lambda z, x, y: identity)

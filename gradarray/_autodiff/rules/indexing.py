@@ -131,14 +131,16 @@ _gather_rows = Primitive(
 )
 
 
-def _take_rows(x: Array, rows: Array) -> Array:
-    taken = library_for(x).xp.take(x, internal.ravel(rows), axis=0)
-    return ops.reshape(taken, (*rows.shape, *x.shape[1:]))
+def _take_rows(x: Array, rows: Array, axis: int = 0) -> Array:
+    """The result is in C order once its rows are moved to `axis`, as the libraries' own is."""
+    xp = library_for(x).xp
+    taken = xp.take(xp.moveaxis(x, 0, axis) if axis else x, internal.ravel(rows), axis=axis)
+    return ops.reshape(xp.moveaxis(taken, axis, 0) if axis else taken, (*rows.shape, *x.shape[1:]))
 
 
 _take = Primitive(
     _take_rows,
-    lambda _, x, rows: lambda g: Scattered(RowIndex(rows), g),
+    lambda _, x, rows, axis=0: lambda g: Scattered(RowIndex(rows), g),
     memory=Memory.BORROWED,
     moves=True,
 )
@@ -150,8 +152,8 @@ def take(x: Array, indices: Any, /, axis: int | None = None) -> Array:
         x, axis = internal.ravel(x), 0
     axis, rows = axis_in(axis, x.ndim), _index_array(indices, x)
     if axis == 0:
-        return _take(x, rows=rows)
-    taken = _take(ops.moveaxis(x, axis, 0), rows=rows)
+        return internal.scalar_if_0d(_take(x, rows=rows))
+    taken = _take(ops.moveaxis(x, axis, 0), rows=rows, axis=axis)
     return ops.moveaxis(taken, range(rows.ndim), range(axis, axis + rows.ndim))
 
 

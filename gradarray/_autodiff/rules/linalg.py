@@ -6,11 +6,12 @@ from typing import Any
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
-from ..graph import Pull
+from ..graph import Memory, Pull
 from ..primitive import Decomposition, Primitive, in_work_dtype
 from ..registry import internal, into, ops
-from ..traced import Traced, plain, size_of
-from .helpers import Axis, arange_like, axes_in, chain, nonzero_or_one, transpose
+from ..traced import Traced, library_for, plain, size_of
+from .helpers import Axis, arange_like, axes_in, chain, fused, nonzero_or_one, transpose
+from .indexing import sum_into_rows
 from .reductions import Axes, product_of_others, restorer
 
 
@@ -21,13 +22,29 @@ def diagonal_matrix(x: Array) -> Array:
     return internal.masked(x[..., None], places[:, None] == places)
 
 
-@into(ops.linalg)
-def diagonal(x: Array, /, offset: int = 0) -> Array:
+def _diagonal_rule(y: Array, x: Array, offset: int) -> Pull:
     *batch, height, width = x.shape
     row, column = max(-offset, 0), max(offset, 0)
-    count = max(min(height - row, width - column), 0)
-    places = arange_like(count, x) * (width + 1) + (row * width + column)
-    return ops.take(ops.reshape(x, (*batch, height * width)), places, axis=-1)
+    places = arange_like(y.shape[-1], x) * (width + 1) + (row * width + column)
+
+    def pull(g: Array) -> Array:
+        flat = sum_into_rows(ops.moveaxis(g, -1, 0), places, height * width)
+        return ops.reshape(ops.moveaxis(flat, 0, -1), (*batch, height, width))
+
+    return pull
+
+
+_diagonal = Primitive(
+    lambda x, offset: library_for(x).xp.linalg.diagonal(x, offset=offset),
+    _diagonal_rule,
+    memory=Memory.VIEW,
+    moves=True,
+)
+
+
+@into(ops.linalg)
+def diagonal(x: Array, /, offset: int = 0) -> Array:
+    return internal.view(lambda x: _diagonal(x, offset=offset), x)
 
 
 @into(ops.linalg)
@@ -113,15 +130,21 @@ def pinv(x: Array, /, *, rtol: Any = None) -> Array:
 
 
 @into(ops.linalg)
-@in_work_dtype
 def matrix_power(x: Array, n: int, /) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise InvalidArgumentError(f"matrix_power takes square matrices, got {tuple(x.shape)}")
+    if n == 1:
+        return ops.astype(x, x.dtype, copy=fused(x).dialect == "torch")
+    return _matrix_power(x, n)
+
+
+@in_work_dtype
+def _matrix_power(x: Array, n: int) -> Array:
     if n == 0:
         places = arange_like(x.shape[-1], x)
         ones = places[:, None] == places
         return ops.where(ones, 1.0, internal.masked(x, ones))
-    base = result = inv(x) if n < 0 else +x
+    base = result = inv(x) if n < 0 else x
     for bit in f"{abs(operator.index(n)):b}"[1:]:
         result = chain(result, result, base) if bit == "1" else chain(result, result)
     return result

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array
+from ..._libraries import NUMPY, Array
 from ..graph import Memory, Pull
 from ..primitive import Primitive, Variadic, in_one_library
 from ..registry import internal, into, ops
-from ..traced import library_for, size_of
+from ..traced import library_for, plain, size_of
 from .helpers import Axis, along, arange_like, as_tuple, axes_in, axis_in, passes_gradient
 
 
@@ -55,11 +55,43 @@ _tril: Primitive = Primitive("tril", lambda _, x, k: lambda g: _tril(g, k=k), mo
 _triu: Primitive = Primitive("triu", lambda _, x, k: lambda g: _triu(g, k=k), moves=True)
 
 
+def _copied(x: Array, like: Array | None = None) -> Array:
+    library = library_for(x)
+    if like is None:
+        target = library.xp.empty(x.shape, dtype=x.dtype, device=library.device(x))
+    else:
+        target = library.xp.empty_like(like)
+    return library.assign(target, x, ...)
+
+
+# A copy in C order, or laid out as the plain array `like`. The layout decides which reshapes
+# are views, and so what a later write reaches.
+internal.copy = Primitive(_copied, passes_gradient, moves=True)
+
+
+@into(internal)
+def scalar_if_0d(x: Array) -> Array:
+    """For results that NumPy gives as scalars, which in-place operators leave alone."""
+    return x[()] if not x.ndim and library_for(x) is NUMPY else x
+
+
+@into(internal)
+def contiguous(x: Array) -> Array:
+    """`x` if it lies in C order without gaps, and otherwise a copy that does."""
+    layout = library_for(x).layout(plain(x)) if x.ndim else None
+    if layout is not None:
+        step = layout.itemsize
+        for size, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
+            if size > 1 and stride != step:
+                return internal.copy(x)
+            step *= size
+    return x
+
+
 @into(ops)
 def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
     shape = as_tuple(shape)
-    result = internal.view(lambda x: _reshape(x, shape=shape), x)
-    return ops.astype(result, x.dtype) if copy else result
+    return internal.view(lambda x: _reshape(x, shape=shape), internal.copy(x) if copy else x)
 
 
 @into(internal)
@@ -195,7 +227,7 @@ def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:
 @into(ops)
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     axis = axis_in(axis, x.ndim)
-    return tuple(x[along(axis, place)] for place in range(x.shape[axis]))
+    return tuple(scalar_if_0d(x[along(axis, place)]) for place in range(x.shape[axis]))
 
 
 @into(ops)
@@ -211,7 +243,7 @@ def tile(x: Array, repetitions: Any, /) -> Array:
     )
     spaced = reshape(x, [size for _, own in pairs for size in (1, own)])
     copies = broadcast_to(spaced, [size for pair in pairs for size in pair])
-    return reshape(ops.astype(copies, x.dtype), list(map(math.prod, pairs)))
+    return reshape(copies, list(map(math.prod, pairs)), copy=True)
 
 
 @into(ops)
@@ -233,7 +265,7 @@ def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
         reshape(x, [size_of(x) if other == axis else 1 for other in range(len(arrays))])
         for x, axis in zip(as_arrays(arrays), axes, strict=True)
     )
-    return tuple(ops.astype(grid, grid.dtype) for grid in broadcast_arrays(*lines))
+    return tuple(map(internal.copy, broadcast_arrays(*lines)))
 
 
 @into(ops)

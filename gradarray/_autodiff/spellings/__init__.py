@@ -11,7 +11,7 @@ import numpy as np
 from ..._libraries import Library
 from ..._libraries.fused import fused_for
 from ..registry import internal, into, no_rule, ops, would_drop
-from ..traced import Traced, holds_traced, plain, size_of
+from ..traced import BUILDING_HINT, Traced, holds_traced, plain, size_of
 from . import numpy_names, torch_names
 
 _DIALECTS = {"numpy": numpy_names, "torch": torch_names}
@@ -47,6 +47,8 @@ def attribute(x: Traced, name: str) -> Any:
     native = getattr(plain(x), name)
     if name in dialect.METADATA:
         return native
+    if name in ("item", "tolist"):
+        return lambda *args: getattr(x._surrendered(f"{name}()"), name)(*args)
     if callable(native):
         return functools.partial(_call, f"the method {name}()", dialect.method(name), x)
     if name in ("real", "imag"):
@@ -89,7 +91,7 @@ def _array(x: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray
         # SciPy leaves `matrix @ x` to x only if x converts to a 0-d array of objects.
         return np.empty((), object)
     action = "np.asarray(), np.array(), or writing into a plain array,"
-    return np.asarray(x._surrendered(action), dtype=dtype, copy=copy)
+    return np.asarray(x._surrendered(action, BUILDING_HINT), dtype=dtype, copy=copy)
 
 
 for _name, _method in {

@@ -38,7 +38,7 @@ _WITHOUT_GRADIENT = """
     ones_like searchsorted shape size zeros_like
 """
 _METHODS = """
-    all any argmax argmin argsort clip conj conjugate copy cumprod cumsum diagonal dot max mean min
+    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min
     nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """
 
@@ -129,8 +129,8 @@ _formula(
         [x if x.ndim > 1 else ops.reshape(x, (-1, 1)) for x in internal.as_arrays(tup)], axis=1
     ),
     append=lambda arr, values, axis=None: ops.concat([arr, values], axis=axis),
-    copy=lambda a: ops.astype(a, a.dtype),
-    ravel=internal.ravel,
+    copy=lambda a: internal.copy(a, like=plain(a)),
+    ravel=lambda a: internal.ravel(internal.contiguous(a)),
     swapaxes=internal.swapaxes,
     fliplr=lambda m: ops.flip(m, 1),
     flipud=lambda m: ops.flip(m, 0),
@@ -191,7 +191,9 @@ def dot(a: Any, b: Any) -> Array:
 
 @into(_own)
 def inner(a: Any, b: Any) -> Array:
-    return ops.tensordot(a, b, axes=(-1, -1)) if np.ndim(a) and np.ndim(b) else ops.multiply(a, b)
+    if not (np.ndim(a) and np.ndim(b)):
+        return ops.multiply(a, b)
+    return internal.scalar_if_0d(ops.tensordot(a, b, axes=(-1, -1)))
 
 
 @into(_own)
@@ -287,6 +289,9 @@ def linalg_norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = F
 
 _ONLY_METHODS: dict[str, Callable[..., Any]] = {
     "astype": lambda x, dtype, *, copy=True: ops.astype(x, np.dtype(dtype), copy=copy),
+    "conj": lambda x: x,
+    "conjugate": lambda x: x,
+    "copy": lambda x: internal.copy(x) if x.ndim else ops.astype(x, x.dtype),
     "flatten": lambda x: ops.reshape(x, (size_of(x),), copy=True),
     "reshape": lambda x, *shape, order="C": reshape(x, packed(shape), order),
     "transpose": lambda x, *axes: _own.transpose(x, packed(axes) if axes else None),

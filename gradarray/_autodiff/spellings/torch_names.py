@@ -48,7 +48,7 @@ _RENAMED = {
 _STANDARD = """
     all any argmax argmin broadcast_to clip concat empty_like flip full_like greater greater_equal
     isfinite isinf isnan less less_equal matmul maximum minimum moveaxis not_equal ones_like stack
-    tril triu where zeros_like
+    conj positive real tril triu where zeros_like
 """
 _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "diagonal": "k"}
 
@@ -146,7 +146,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "unbind": lambda x, dim=0: ops.unstack(x, axis=dim),
     "index_select": lambda x, dim, index: ops.take(x, index, axis=dim),
     "clone": lambda x: ops.astype(x, x.dtype),
-    "contiguous": lambda x: x,
+    "contiguous": internal.contiguous,
     "detach": plain,
     "to": _to,
     "float": _cast("float32"),
@@ -155,7 +155,7 @@ _OWN: dict[str, Callable[..., Any]] = {
     "bfloat16": _cast("bfloat16"),
     "outer": lambda a, b: ops.linalg.outer(a, b),
     "trace": lambda x: ops.linalg.trace(x),
-    "diag": lambda x, diagonal=0: numpy_names.diag(x, diagonal),
+    "diag": lambda x, diagonal=0: internal.copy(numpy_names.diag(x, diagonal)),
     "einsum": lambda equation, *operands: internal.einsum(equation, *operands),
     "linalg.norm": _with_torch_keywords(numpy_names.linalg_norm),
 }
