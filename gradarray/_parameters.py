@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from ._errors import InvalidArgumentError, UnknownParametersError
+from ._ext import views
 from ._libraries import FLOATS, Array, find_library, is_integer, library_of
 from ._memory import check_writable, identity
 from ._tree import Tree, map_leaves, named_leaves, settle
@@ -41,8 +42,7 @@ class Parameters(Mapping[str, Array]):
         else:
             self._tree = settle(tree)
             self._arrays = named_leaves(self._tree)
-            untrained = [name for name, leaf in self._arrays.items() if _is_untrained(name, leaf)]
-            self._first_name = _find_ties(self._arrays)
+            untrained, self._first_name = _classify(self._arrays)
         named = _matching(self._arrays, frozen) if frozen else []
         self._freezes_by_name = bool(named) or getattr(tree, "_freezes_by_name", False)
         untrained += named
@@ -128,6 +128,14 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     shown = ", ".join(map(repr, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
+
+
+def _classify(arrays: dict[str, Array]) -> tuple[list[str], dict[str, str]]:
+    """The names that are frozen by nature, and each name's first name."""
+    # `grad` comes here on every call, usually with nothing to find.
+    if views.are_distinct_floats(arrays.values()):
+        return [], dict(zip(arrays, arrays, strict=True))
+    return [name for name, leaf in arrays.items() if _is_untrained(name, leaf)], _find_ties(arrays)
 
 
 def _is_untrained(name: str, leaf: Array) -> bool:

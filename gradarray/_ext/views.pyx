@@ -58,6 +58,17 @@ def address(cnp.ndarray array not None):
     return <uintptr_t>cnp.PyArray_DATA(array)
 
 
+def are_distinct_floats(arrays):
+    """Whether all are plain float32 or float64 NumPy arrays that start at different addresses."""
+    cdef set seen = set()
+    for array in arrays:
+        if not (cnp.PyArray_CheckExact(array)
+                and cnp.PyArray_TYPE(array) in (cnp.NPY_FLOAT32, cnp.NPY_FLOAT64)):
+            return False
+        seen.add(<uintptr_t>cnp.PyArray_DATA(array))
+    return len(seen) == len(arrays)
+
+
 def can_view(arrays):
     """Whether the kernels can reach all of these arrays. None counts as reachable."""
     cdef View view
