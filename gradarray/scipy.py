@@ -1,6 +1,8 @@
 """`minimize` as a method of `scipy.optimize.minimize`."""
 
 import inspect
+import math
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +11,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult, OptimizeWarning
 
 from . import _scalars
+from ._autodiff import stop_gradient
 from ._errors import InvalidArgumentError, NotDifferentiableError
 from ._optim.lbfgs import Result, StopReason, minimize
 from ._optim.lbfgs.bounds import box_for
@@ -95,6 +98,16 @@ def lbfgs(
         calls += 1
         return fun(x, *args)
 
+    def checked(x: Any, *args: Any) -> Any:
+        """`counted`, refused if tracing changes its value at the start."""
+        loss = counted(x, *args)
+        if calls == 1:
+            traced = loss_as_float(stop_gradient(loss))
+            plain = loss_as_float(counted(np.array(stop_gradient(x)), *args))
+            if not math.isclose(traced, plain, rel_tol=math.sqrt(np.finfo(x0.dtype).eps)):
+                raise NotDifferentiableError("fun has another value on a plain array")
+        return loss
+
     def observe(result: Result) -> None:
         nonlocal met_gtol
         notify(result)
@@ -105,16 +118,16 @@ def lbfgs(
 
     def run(jac: Any) -> Result:
         return minimize(
-            counted,
+            counted if jac else checked,
             x0,
             args,
             jac=jac,
             lower=lower,
             upper=upper,
             tol=tol if ftol is None else ftol,
-            max_iter=maxiter,
-            max_eval=maxfun,
-            history_size=maxcor,
+            max_iter=_as_count(maxiter),
+            max_eval=_as_count(maxfun),
+            history_size=_as_count(maxcor),
             callback=None if callback is None and gtol is None else observe,
         )
 
@@ -122,7 +135,7 @@ def lbfgs(
         result = run(jac)
     except Exception as error:
         # SciPy's users may write anything that works on an ndarray. A real fault will come again.
-        if jac or not (calls == 1 or isinstance(error, NotDifferentiableError)):
+        if jac or not (calls <= 2 or isinstance(error, NotDifferentiableError)):
             raise
         result = run(lambda x, *args: _differences(counted, x, args, lower, upper))
     status = 0 if met_gtol else _STATUS[result.reason or StopReason.CALLBACK]
@@ -142,11 +155,22 @@ def lbfgs(
     )
 
 
+def _as_count(limit: Any) -> Any:
+    """SciPy takes limits such as 1e4 and inf."""
+    if isinstance(limit, float | np.floating) and limit >= 0:
+        return int(min(float(limit), sys.maxsize))
+    return limit
+
+
 def _scipy_callback(callback: Callable[..., object] | None) -> Callable[[Result], object]:
     """SciPy tells its two kinds of callback apart by the parameter's name."""
     if callback is None:
         return lambda result: None
-    if set(inspect.signature(callback).parameters) == {"intermediate_result"}:
+    try:
+        names = set(inspect.signature(callback).parameters)
+    except ValueError:  # Some built-in functions have no signature.
+        names = set()
+    if names == {"intermediate_result"}:
         return lambda r: callback(intermediate_result=OptimizeResult(x=r.x, fun=r.fun))
     return lambda result: callback(result.x)
 

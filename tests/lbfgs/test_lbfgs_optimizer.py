@@ -339,3 +339,8 @@ def test_bad_arguments():
         with pytest.raises(error):
             ga.LBFGS(x).step(lambda _, returned=returned: returned)
     assert_equal(x, np.ones((2, 2)))
+
+
+def test_the_closure_must_be_callable():
+    with pytest.raises(ga.InvalidArgumentError, match="closure"):
+        ga.LBFGS(np.zeros(2)).step(None)

@@ -353,6 +353,7 @@ def test_a_signal_stops_a_long_run():
         ({"lower": np.inf}, "no room"),
         ({"lower": np.zeros(3)}, "broadcast"),
         ({"upper": {"w": 1}}, "'w'"),
+        ({"upper": [[1], [2, 3]]}, "equal length"),
         ({"upper": "1"}, "got str"),
         ({"jac": "2-point"}, "jac"),
         ({"tol": -1}, "tol"),

@@ -1,3 +1,4 @@
+import collections
 import math
 
 import numpy as np
@@ -80,3 +81,18 @@ def test_callbacks():
     result = minimize(rosen, START, jac=rosen_der, method=lbfgs, callback=stop)
     assert (result.success, result.status) == (False, 99)
     assert 0.1 < result.fun < 1
+
+
+def test_limits_as_floats_and_a_built_in_callback():
+    points = collections.deque()
+    options = {"maxiter": 3.0, "maxfun": np.inf}
+    result = minimize(rosen, START, method=lbfgs, callback=points.append, options=options)
+    assert result.nit == len(points) == 3
+
+
+@pytest.mark.parametrize("when_traced", [lambda x: np.sum(x**2), lambda x: 1.0])
+def test_an_objective_that_tracing_changes(when_traced):
+    def fun(x):
+        return np.sum((x - 3) ** 2) if isinstance(x, np.ndarray) else when_traced(x)
+
+    assert minimize(fun, START, method=lbfgs).x == pytest.approx([3, 3])

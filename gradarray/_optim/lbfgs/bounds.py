@@ -1,6 +1,7 @@
 """Bounds in the forms that `minimize` takes, as a box around the packed vector."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ def box_for(packing: Packing, bounds: Any, lower: Tree, upper: Tree) -> Box | No
     elif lower is None and upper is None:
         return None
     else:
-        lows, highs = _by_name(packing, "lower", lower), _by_name(packing, "upper", upper)
+        tree = packing.params.tree
+        lows = _by_name(packing, "lower", _lists_as_arrays(lower, tree, -math.inf))
+        highs = _by_name(packing, "upper", _lists_as_arrays(upper, tree, math.inf))
     xp = packing.library.xp
     limits = {
         name: _limits(packing, name, lows.get(name, -math.inf), highs.get(name, math.inf))
@@ -54,6 +57,26 @@ def _scipy_sides(bounds: Any, size: int) -> list[np.ndarray]:
         f"bounds must be scipy.optimize.Bounds or a (lower, upper) pair for each of the {size} "
         f"variables, got {found}; for scalars, arrays and trees use lower= and upper="
     )
+
+
+def _lists_as_arrays(side: Tree, like: Tree, unbounded: float) -> Tree:
+    """Where x0 has an array, a list is an array too, in which None means no bound."""
+    if isinstance(side, Mapping) and isinstance(like, Mapping):
+        return {key: _lists_as_arrays(part, like.get(key), unbounded) for key, part in side.items()}
+    if not isinstance(side, list | tuple):
+        return side
+    if isinstance(like, list | tuple) and len(side) <= len(like):
+        parts = [_lists_as_arrays(*pair, unbounded) for pair in zip(side, like, strict=False)]
+        return type(side)(*parts) if hasattr(side, "_fields") else parts
+    if find_library(like) is None:
+        return side
+    try:
+        values = np.array(side, object)
+        return np.where(np.equal(values, np.array(None)), unbounded, values).astype(float)
+    except (TypeError, ValueError):
+        raise InvalidArgumentError(
+            "a list in lower or upper must hold numbers or None, in rows of equal length"
+        ) from None
 
 
 def _by_name(packing: Packing, label: str, side: Tree) -> dict[str, Any]:

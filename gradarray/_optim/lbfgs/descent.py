@@ -17,6 +17,8 @@ from .scaling import refit_diagonal, relative_diagonal
 from .walk import Walk
 
 _MOST_TRIALS = 30
+# A search that ends its trials beyond this length was still striding outwards.
+_FAR_TOO_SHORT = 1e6
 _REFIT_INTERVAL = 10
 # The iterations in a row without progress that end a leg: once x has settled, and before.
 _PATIENCE = 3
@@ -103,7 +105,7 @@ class Descent:
         self._walk.history.gamma = min(gamma, float(self._limits.max))
 
     def _leg(self) -> Stop:
-        walk = self._walk
+        walk, history = self._walk, self._walk.history
         precision = walk.precision
         fine = precision ** (2 / 3)
         made = idle = slow = 0
@@ -123,6 +125,7 @@ class Descent:
                 spent = walk.evaluations >= self._max_eval
                 return stops.OUT_OF_EVALUATIONS if spent else self._judge(outcome, slope)
             stride, extent = walk.accept(outcome)
+            gamma, diagonal = history.gamma, history.diagonal
             self._sensitivity = walk.learn(0.0)
             self.iterations, made = self.iterations + 1, made + 1
             if self._observe is not None and (stop := self._observe(self.iterations)) is not None:
@@ -142,9 +145,14 @@ class Descent:
                     return self._judge(outcome, slope)
             if self._unseen_gains > _MOST_UNSEEN_GAINS:
                 return _UNSEEN
-            if not walk.history.steps:
+            if len(outcome.trials) == _MOST_TRIALS and outcome.next_length > _FAR_TOO_SHORT:
+                # Pairs from a far steeper place would cut every later step short too.
+                history.clear()
+                history.diagonal = diagonal
+                self._set_gamma(gamma * outcome.best.length)
+            elif not history.steps:
                 # No curvature yet, so at least remember the length that worked.
-                self._set_gamma(walk.history.gamma * outcome.best.length)
+                self._set_gamma(history.gamma * outcome.best.length)
             elif made % _REFIT_INTERVAL == 0 and self.iterations < self._max_iter:
                 refit_diagonal(walk)
 

@@ -1,5 +1,6 @@
 """`minimize`: its arguments, and the function that it evaluates."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 
 from ... import _scalars
 from ..._autodiff import value_and_grad
+from ..._autodiff.registry import ops
+from ..._autodiff.traced import Traced
 from ..._errors import InvalidArgumentError, NotDifferentiableError
+from ..._gradients import leaves_of
 from ..._libraries import FLOATS, Array, dtype_name, find_library, is_integer, library_of
 from ..._parameters import Parameters
 from ..._tree import Tree, map_leaves, named_leaves, settle
 from .bounds import box_for
 from .descent import Descent
 from .history import History
-from .packing import Packing, is_number, is_numbers, split_pair
+from .packing import Packing, is_number, is_numbers, loss_as_float, split_pair
 from .result import RUNNING, Result, Stop, StopReason
 from .walk import Walk
 
@@ -80,7 +84,11 @@ def minimize(
     args = args if isinstance(args, tuple) else (args,)
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
-        return objective(packing.point_tree(point), *args)
+        loss, grads = objective(packing.point_tree(point), *args)
+        # Only at the start: elsewhere a bare constant may stand for "out of range".
+        if not walk.evaluations and packing.size and math.isfinite(loss_as_float(loss)):
+            _check_some_gradient(packing.params, grads, jac)
+        return loss, grads
 
     def report(x: Array, gradient: Array, iterations: int, stop: Stop) -> Result:
         point, slopes = packing.point_tree(x), packing.gradient_tree(gradient)
@@ -144,15 +152,40 @@ def _with_gradient(fun: Callable[..., Any], jac: Any) -> Callable[..., tuple[Any
     if jac is not None and jac is not False:
         raise InvalidArgumentError(f"jac must be None, True or a function, got {jac!r}")
 
-    evaluate = value_and_grad(fun)
+    def scalar_loss(*arguments: Any) -> tuple[Any, bool]:
+        loss = fun(*arguments)
+        is_traced = type(loss) is Traced
+        if (is_traced or find_library(loss)) and loss.ndim and math.prod(loss.shape) == 1:
+            loss = ops.reshape(loss, ())
+        if isinstance(loss, tuple):
+            raise InvalidArgumentError(
+                "fun must return a scalar, got tuple; pass jac=True if it is (loss, gradient)"
+            )
+        return loss, is_traced
+
+    evaluate = value_and_grad(scalar_loss, has_aux=True)
 
     def differentiated(*arguments: Any) -> tuple[Any, Tree]:
         try:
-            return evaluate(*arguments)
+            (loss, is_traced), grads = evaluate(*arguments)
         except NotDifferentiableError as error:
             raise NotDifferentiableError(
                 f"minimize cannot differentiate fun: {error}. Supply the gradient through jac: "
                 "True if fun returns (loss, gradient), or a function"
             ) from error
+        return loss, grads if is_traced else None
 
     return differentiated
+
+
+def _check_some_gradient(params: Parameters, grads: Tree, jac: Any) -> None:
+    """Absent gradients count as zeros, so with none at all any start would pass for a minimum."""
+    if any(name in params._trainable or name not in params for name in leaves_of(grads)):
+        return
+    if jac:
+        source = "fun" if jac is True else "jac"
+        raise InvalidArgumentError(f"{source} returned no gradient for any variable of x0")
+    raise NotDifferentiableError(
+        "minimize cannot differentiate fun: its loss is not computed from the x that it is given. "
+        "Compute it from that argument, or supply the gradient through jac"
+    )

@@ -122,6 +122,10 @@ class LBFGS(Stateful):
                 counts as zeros. If it raises, the parameters hold the last accepted point.
             lr: Replaces `self.lr` for this call.
         """
+        if not callable(closure):
+            raise InvalidArgumentError(
+                f"closure must be a function that returns (loss, grads), got {closure!r}"
+            )
         lr = self._lr if lr is None else _scalars.in_range("lr", lr)
         packing = self._packing
 

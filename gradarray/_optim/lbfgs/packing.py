@@ -113,11 +113,14 @@ class Packing:
         return self.pack(dense)
 
     def _as_leaf(self, name: str, gradient: Any) -> Any:
-        """A plain number will do as the gradient of a single variable."""
-        if not is_number(gradient) or math.prod(self.shapes.get(name, (0,))) != 1:
+        """A plain number or a 0-d array will do as the gradient of a single variable."""
+        if math.prod(self.shapes.get(name, (0,))) != 1:
             return gradient
-        value = self.library.asarray(float(gradient), self.dtype, self.device)
-        return self.library.xp.reshape(value, self.shapes[name])
+        if is_number(gradient):
+            gradient = self.library.asarray(float(gradient), self.dtype, self.device)
+        elif find_library(gradient) is not self.library or gradient.ndim:
+            return gradient
+        return self.library.xp.reshape(gradient, self.shapes[name])
 
     def _dense(self, group: list[Entry]) -> Array:
         if len(group) == 1 and not isinstance(group[0], SparseRows):
