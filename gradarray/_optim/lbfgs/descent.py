@@ -3,6 +3,7 @@
 Every threshold is relative. A run is a series of legs, each of which starts with an empty history
 and ends when it makes no more progress. A stale history or a bad scaling can end a leg far from
 the minimum, so the run ends only when fresh legs, unscaled and scaled by x, both gain nothing.
+It is a success only if a last look along the valley, if there is one, finds no lower point.
 """
 
 import math
@@ -14,12 +15,15 @@ from . import result as stops
 from .line_search import Outcome, search
 from .result import Stop, StopReason
 from .scaling import refit_diagonal, relative_diagonal
+from .valley import curvature_diagonal, has_lower_point
 from .walk import Walk
 
 _MOST_TRIALS = 30
 # A search that ends its trials beyond this length was still striding outwards.
 _FAR_TOO_SHORT = 1e6
 _REFIT_INTERVAL = 10
+# How fast the reach of the bounds grows back after a short step.
+_RECOVERY = 2.0
 # The iterations in a row without progress that end a leg: once x has settled, and before.
 _PATIENCE = 3
 _LONG_PATIENCE = 10
@@ -29,6 +33,11 @@ _AT_PRECISION = Stop(StopReason.CONVERGED, "the precision allows no more progres
 _WITHIN_TOL = Stop(StopReason.CONVERGED, "the relative decrease stays below tol")
 _STATIONARY = Stop(StopReason.CONVERGED, "the gradient is zero, or points out of the bounds")
 _UNSEEN = Stop(StopReason.STALLED, "the dtype is too narrow for the loss to show its changes")
+_IN_A_VALLEY = Stop(
+    StopReason.STALLED,
+    "the loss still falls along a valley too narrow to follow; "
+    "rescale or centre the variables, use a wider dtype, or smooth any kink in the loss",
+)
 _UNSURE = (_AT_PRECISION, stops.STALLED, stops.NON_FINITE_STEP)
 
 
@@ -79,7 +88,27 @@ class Descent:
             else:
                 verdicts, fruitless = [*verdicts, verdict], fruitless + 1
             relative = not relative
-        return max(verdicts, key=_UNSURE.index)
+        verdict = max(verdicts, key=_UNSURE.index)
+        return _IN_A_VALLEY if verdict is _AT_PRECISION and self._is_in_a_valley() else verdict
+
+    def _is_in_a_valley(self) -> bool:
+        walk = self._walk
+        if abs(walk.loss) <= max(walk.precision**1.5 * self._first_loss, float(self._limits.tiny)):
+            return False
+        walk.history.clear()
+        walk.history.gamma = 0.0
+        walk.find_free()
+        least = self._negligible_fall()
+        for scaling in (curvature_diagonal, relative_diagonal):
+            weights = scaling(walk) if walk.evaluations < self._max_eval else None
+            if weights is not None and has_lower_point(walk, weights, least, self._max_eval):
+                return True
+        return False
+
+    def _negligible_fall(self) -> float:
+        precision = self._walk.precision
+        share = max(math.sqrt(precision), self._tol)
+        return share * abs(self._walk.loss) + 4 * precision * self._sensitivity
 
     @np.errstate(all="ignore")
     def _restart(self, relative: bool) -> bool:
@@ -88,7 +117,7 @@ class Descent:
         history.clear()
         history.diagonal = relative_diagonal(walk) if relative else None
         # With gamma 0, only variables that are on a bound are held.
-        history.gamma = 0.0
+        history.gamma, walk.capture = 0.0, 1.0
         walk.find_free()
         scaled = walk.gradient if history.diagonal is None else walk.gradient * history.diagonal
         size = walk.norm(scaled if walk.free is None else scaled * walk.free, 2)
@@ -125,6 +154,9 @@ class Descent:
                 spent = walk.evaluations >= self._max_eval
                 return stops.OUT_OF_EVALUATIONS if spent else self._judge(outcome, slope)
             stride, extent = walk.accept(outcome)
+            # Gamma knows only the free variables. A stiff one that it sends to a bound in error
+            # cuts the step short, and must be freed for its curvature to be learnt.
+            walk.capture = min(1.0, walk.capture * min(outcome.best.length, 1.0) * _RECOVERY)
             gamma, diagonal = history.gamma, history.diagonal
             self._sensitivity = walk.learn(0.0)
             self.iterations, made = self.iterations + 1, made + 1
@@ -186,10 +218,7 @@ class Descent:
         for trial in outcome.trials:
             if trial.slope > slope * (1 - math.sqrt(precision)):
                 promise = min(promise, -slope * trial.length * (slope / (slope - trial.slope)) / 2)
-        allowed = max(
-            max(math.sqrt(precision), self._tol) * abs(loss) + 4 * precision * self._sensitivity,
-            precision * (self._first_loss - loss),
-        )
+        allowed = max(self._negligible_fall(), precision * (self._first_loss - loss))
         if promise <= allowed < math.inf:
             return _AT_PRECISION
         if any(trial.rise == math.inf for trial in outcome.trials[-3:]):

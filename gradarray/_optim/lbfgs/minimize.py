@@ -1,5 +1,6 @@
 """`minimize`: its arguments, and the function that it evaluates."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -82,11 +83,12 @@ def minimize(
     box = box_for(packing, bounds, lower, upper)
     objective = _with_gradient(fun, jac)
     args = args if isinstance(args, tuple) else (args,)
+    calls = itertools.count()
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
         loss, grads = objective(packing.point_tree(point), *args)
         # Only at the start: elsewhere a bare constant may stand for "out of range".
-        if not walk.evaluations and packing.size and math.isfinite(loss_as_float(loss)):
+        if not next(calls) and packing.size and math.isfinite(loss_as_float(loss)):
             _check_some_gradient(packing.params, grads, jac)
         return loss, grads
 

@@ -44,6 +44,8 @@ class Walk:
         # After a move, this is the step that was really taken.
         self.direction: Array = None
         self.free: Array | None = None if box is None else packing.zeros()
+        # The share of a scaled gradient step within which a bound captures a variable.
+        self.capture = 1.0
         self._spare: Array | None = None
 
     def start(self) -> float:
@@ -104,8 +106,9 @@ class Walk:
     def find_free(self) -> None:
         history = self.history
         if self.box is not None:
+            reach = history.gamma * self.capture
             self.free, changed = self.vectors.find_free(
-                self.x, self.gradient, history.gamma, history.diagonal, self.box, self.free
+                self.x, self.gradient, reach, history.diagonal, self.box, self.free
             )
             if changed:
                 history.forget_products()
