@@ -1,5 +1,6 @@
 """The operations on plain and traced arrays, by name. Rules find each other through these."""
 
+import inspect
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar
@@ -30,6 +31,14 @@ def no_rule(operation: str) -> NotDifferentiableError:
         f"{operation} has no derivative rule; apply it to ga.stop_gradient(x) if no gradient "
         "should pass through it, or give it a rule with ga.custom_vjp"
     )
+
+
+def check_arguments(label: str, rule: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """After a TypeError, refuse the call if it was its arguments that the rule does not take."""
+    try:
+        inspect.signature(rule).bind(*args, **kwargs)
+    except TypeError as mismatch:
+        raise no_rule(f"{label} with these arguments ({mismatch})") from None
 
 
 def would_drop(action: str, hint: str = "") -> NotDifferentiableError:

@@ -57,7 +57,8 @@ class Traced(Recorded):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("len() of a 0-d array")
+            # torch.tensor([x[0], x[1]]) ends here, having taken each element for a sequence.
+            raise TypeError(f"len() of a 0-d array; {BUILDING_HINT}")
         return self.shape[0]
 
     def __iter__(self) -> Iterator["Traced"]:

@@ -8,6 +8,7 @@ import array_api_strict
 import numpy as np
 import pytest
 import scipy.sparse
+import scipy.special
 import torch
 from libraries import NUMPY, TORCH, assert_close
 from rule_cases import lines
@@ -18,6 +19,8 @@ from gradarray._autodiff.registry import ops
 X = np.random.default_rng(0).uniform(0.2, 0.8, (3, 3))
 NAMES = {"np": np, "torch": torch, "c": X + 1, "t": torch.tensor(X + 1), "ga": ga}
 NAMES |= {"S": scipy.sparse.csr_array(np.triu(X)), "M": scipy.sparse.coo_matrix(X)}
+NAMES |= {"F": torch.nn.functional, "special": scipy.special, "L": torch.linalg}
+NAMES["k"] = torch.tensor([2, -100, 0])
 NAMES["array_namespace"] = array_api_compat.array_namespace
 
 BOTH = """
@@ -48,6 +51,9 @@ IN_NUMPY = """
     y = x.flatten(), x.transpose(), x.reshape(1, 9, order="F"), x.copy(), x[::-1], x.take([4, 4])
     y = x * x.size * np.argmax(x) + np.zeros_like(x), np.repeat(x, 2, 0), np.exp2(x), np.ptp(x)
     y = x * 1; np.multiply(y, x, out=y); y[[0, 0]] = x[1:]
+    y = np.subtract.outer(x[0], c), np.multiply.outer([1, 2], x), np.nansum(x + [0, np.nan, 0], 1)
+    y = special.logit(x), special.log_expit(x), special.xlogy(x, c), special.xlogy(2, x)
+    y = special.xlogy(np.eye(3), x * np.eye(3))
 """
 IN_TORCH = """
     y = t @ x, t * x, t - x, t + x, t / x, t**x, (t > x) * x, array_namespace(t, x).matmul(t, x)
@@ -57,6 +63,19 @@ IN_TORCH = """
     y = torch.einsum("ij,kj", x, t), torch.nn.functional.linear(t, x, x[0]), torch.linalg.inv(x)
     y = x.to(torch.float64).tanh().pow(2), x.t().clone(), torch.linalg.norm(x, dim=0), x.rsqrt()
     y = torch.nn.functional.log_softmax(x, dim=0), torch.nn.functional.gelu(x), x.var(False)
+    y = L.solve(torch.stack([x, t, x @ x]), x), L.solve(x, t), L.solve(x, x[0])
+    y = (x - x[0]).any(0) * t, x.all(1, True) * x, x.argmax(0) * x, x.flip(0, 1), torch.flip(x, [1])
+    y = x.norm("nuc"), L.vector_norm(x, 1), L.vector_norm(x, 3, dim=1), L.matrix_norm(x, 2)
+    y = L.eigvalsh(x + x.T, UPLO="U"), torch.logdet(x @ x.T + torch.eye(3)), torch.norm(x, dim=0)
+    y = x.max(1).values, x.min(dim=0, keepdim=True)[0], torch.max(x, t - 1.1), x.max(0).indices * x
+    y = x.gather(1, k[None].clamp(0)), x.masked_fill(t > 1.5, -1), x.sort(0, descending=True)[0]
+    y = *x.split(2), *torch.split(x, [1, 2], dim=1), *x.chunk(2, -1), x.repeat(2, 1, 2)
+    y = x.roll(1), torch.roll(x, 1, 0), x.diagonal(1), x.flatten().view_as(t), x[0].expand_as(x)
+    y = x.type_as(t), t.float().type_as(x) * x, x.clamp_min(0.5), x.clamp_max(0.5)
+    y = F.cross_entropy(x, k), F.cross_entropy(x, t, reduction="none", label_smoothing=0.1)
+    y = F.mse_loss(x, t), F.mse_loss(t, x, reduction="sum"), F.logsigmoid(x), F.normalize(x)
+    y = F.binary_cross_entropy_with_logits(x, t - 1, t, pos_weight=t[0])
+    y = F.silu(x), F.leaky_relu(x - 0.5, 0.2), F.relu(x - 0.5), F.softplus(x)
 """
 
 
@@ -99,7 +118,12 @@ def check_program(library, program):
         (TORCH, "t.clone()[0] = x[0]", "plain tensor"),
         (TORCH, "z = t.clone(); z += x", "plain tensor"),
         (TORCH, "torch.add(t, x, alpha=2)", "alpha"),
-        (TORCH, "x.max(1)", "max"),
+        (TORCH, "x.median()", "median"),
+        (TORCH, "F.cross_entropy(x, k, t[0])", "weight"),
+        (TORCH, "L.pinv(x, hermitian=True)", "hermitian"),
+        (TORCH, "x.sum(0, out_dtype=None)", "out_dtype"),
+        (NUMPY, "np.array([x[0], x[1]])", "stack"),
+        (NUMPY, "c.dot(x)", "A @ x"),
         (TORCH, "x.sum().item()", "item"),
         (TORCH, "array_namespace(x).fft.fft(x)", "fft"),
     ],
@@ -130,3 +154,18 @@ def test_a_traced_value_cannot_be_stored_in_one_element_of_a_plain_array():
     with pytest.raises(ValueError) as caught:
         ga.grad(lambda x: np.zeros(1).__setitem__(0, x[0]))(np.ones(1))
     assert isinstance(caught.value.__cause__, ga.NotDifferentiableError)
+
+
+def test_softmax_without_a_dim_guesses_as_torch_does():
+    x = torch.tensor(X)
+    assert_close(ga.vjp(torch.nn.functional.softmax, x)[0], x.softmax(1), 1e-12)
+
+
+def test_a_star_with_a_sparse_matrix_points_to_the_product():
+    with pytest.raises(ga.InvalidArgumentError, match="A @ x"):
+        ga.vjp(lambda x: scipy.sparse.csr_matrix(X) * x, X)
+
+
+def test_building_a_tensor_from_traced_elements_points_to_stack():
+    with pytest.raises(TypeError, match="stack"):
+        ga.vjp(lambda x: torch.tensor([x[0], x[1]]), torch.ones(2))

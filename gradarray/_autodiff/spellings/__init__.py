@@ -1,7 +1,6 @@
 """The libraries' own names for the rules, and the protocols by which they hand a call over."""
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..._libraries import Library
 from ..._libraries.fused import fused_for
-from ..registry import internal, into, no_rule, ops, would_drop
+from ..registry import check_arguments, internal, into, no_rule, ops, would_drop
 from ..traced import BUILDING_HINT, Traced, holds_traced, plain, size_of
 from . import numpy_names, torch_names
 
@@ -25,10 +24,7 @@ def _call(label: str, rule: Callable[..., Any] | None, /, *args: Any, **kwargs: 
     try:
         return rule(*args, **kwargs)
     except TypeError:
-        try:
-            inspect.signature(rule).bind(*args, **kwargs)
-        except TypeError as mismatch:
-            raise no_rule(f"{label} with these arguments ({mismatch})") from None
+        check_arguments(label, rule, args, kwargs)
         raise
 
 

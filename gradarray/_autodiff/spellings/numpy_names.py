@@ -11,6 +11,7 @@ import numpy as np
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
 from ..registry import internal, into, no_rule, ops
+from ..rules import activations
 from ..rules.helpers import Axis, as_tuple, axis_in
 from ..traced import map_traced, plain, size_of
 
@@ -52,6 +53,9 @@ def function(name: str) -> Callable[..., Any] | None:
     if own := getattr(_own, name.replace(".", "_"), None):
         return own
     space, _, last = name.rpartition(".")
+    if last == "outer" and space not in ("", "linalg"):
+        rule = function(space)
+        return rule and (lambda a, b: rule(*_crossed(a, b)))
     return getattr({"": ops, "linalg": ops.linalg}.get(space), last, None)
 
 
@@ -62,6 +66,11 @@ def method(name: str) -> Callable[..., Any] | None:
 def packed(arguments: tuple[Any, ...]) -> Any:
     """A shape or axes, given as one argument or as several."""
     return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _crossed(a: Any, b: Any) -> tuple[Array, Array]:
+    a, b = internal.as_arrays([a, b])
+    return ops.reshape(a, (*a.shape, *[1] * b.ndim)), b
 
 
 def _formula(**formulas: Callable[..., Array]) -> None:
@@ -120,6 +129,9 @@ _formula(
     cumsum=_cumulative("cumulative_sum"),
     cumprod=_cumulative("cumulative_prod"),
     add_reduce=lambda a, axis=0, keepdims=False: ops.sum(a, axis, keepdims=keepdims),
+    nansum=lambda a, axis=None, dtype=None, *, keepdims=False: _own.sum(
+        ops.where(ops.isnan(a), 0.0, a), axis, dtype, keepdims=keepdims
+    ),
     ptp=lambda a, axis=None: ops.max(a, axis) - ops.min(a, axis),
     atleast_1d=_at_least(1),
     atleast_2d=_at_least(2),
@@ -147,6 +159,7 @@ _formula(
     rad2deg=lambda x: x * (180 / math.pi),
     degrees=lambda x: x * (180 / math.pi),
     expit=lambda x: internal.sigmoid(x),
+    log_expit=lambda x: -activations.softplus(-x),
     outer=lambda a, b: ops.linalg.outer(*map(internal.ravel, internal.as_arrays([a, b]))),
     vdot=lambda a, b: ops.matmul(*map(internal.ravel, internal.as_arrays([a, b]))),
     cross=lambda a, b, *, axis=-1: ops.linalg.cross(*internal.as_arrays([a, b]), axis=axis),
@@ -161,6 +174,20 @@ _formula(
         ops.linalg.svd(a, full_matrices=full_matrices) if compute_uv else ops.linalg.svdvals(a)
     ),
 )
+
+
+@into(_own)
+def logit(x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return ops.log(x / (1 - x))
+
+
+@into(_own)
+def xlogy(x: Any, y: Any) -> Array:
+    x, y = internal.as_arrays([x, y])
+    vanishes = (x == 0) & ((y <= 0) | (y == math.inf))
+    with np.errstate(all="ignore"):
+        return ops.multiply(x, ops.log(ops.where(vanishes, 1.0, y)))
 
 
 @into(_own)

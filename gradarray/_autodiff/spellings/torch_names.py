@@ -1,18 +1,21 @@
 """torch's functions and methods, by name. Nothing here imports torch."""
 
 import functools
+import itertools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from ..._libraries import Array
 from ..primitive import Primitive
-from ..registry import internal, ops
+from ..registry import check_arguments, internal, ops
 from ..rules import activations, softmax
-from ..rules.helpers import Axis, as_tuple, axis_in
-from ..traced import library_for, plain
+from ..rules.helpers import Axis, along, as_tuple, axis_in
+from ..traced import library_for, map_traced, plain
 from . import numpy_names
 from .numpy_names import packed
+from .torch_functional import functional
 
 METADATA = frozenset(
     {"dim", "element_size", "is_cpu", "is_cuda", "is_floating_point", "layout", "numel", "size"}
@@ -46,17 +49,30 @@ _RENAMED = {
 }
 # These mean in torch what they mean in the standard, given torch's names for their keywords.
 _STANDARD = """
-    all any argmax argmin broadcast_to clip concat empty_like flip full_like greater greater_equal
-    isfinite isinf isnan less less_equal matmul maximum minimum moveaxis not_equal ones_like stack
-    conj positive real tril triu where zeros_like
+    broadcast_to clip concat conj full_like greater greater_equal less less_equal matmul maximum
+    minimum moveaxis not_equal positive real stack tril triu where
+"""
+_WITHOUT_GRADIENT = """
+    all any argmax argmin argsort empty_like isfinite isinf isnan ones_like zeros_like
 """
 _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "diagonal": "k"}
 
 
-def _with_torch_keywords(rule: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: rule(
-        *args, **{_KEYWORDS.get(k, k): v for k, v in kwargs.items()}
-    )
+def _with_torch_keywords(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        kwargs = {_KEYWORDS.get(k, k): v for k, v in kwargs.items()}
+        try:
+            return rule(*args, **kwargs)
+        except TypeError:
+            check_arguments(f"torch.{name}", rule, args, kwargs)
+            raise
+
+    return renamed
+
+
+def _on_plain(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    args, kwargs = map_traced(plain, (args, kwargs))
+    return getattr(sys.modules["torch"], name)(*args, **kwargs)
 
 
 def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]:
@@ -64,7 +80,12 @@ def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]
         x: Array, dim: Axis = None, keepdim: bool = False, *, axis: Axis = None, **options: Any
     ) -> Array:
         keepdims = options.pop("keepdims", keepdim)
-        return rule(x, axis if dim is None else dim, keepdims=keepdims, **fixed | options)
+        args, options = (x, axis if dim is None else dim), fixed | options
+        try:
+            return rule(*args, keepdims=keepdims, **options)
+        except TypeError:
+            check_arguments("a reduction", rule, args, options)
+            raise
 
     return reduce
 
@@ -97,44 +118,112 @@ def _cast(dtype: str) -> Callable[[Array], Array]:
 
 
 def _along_dim(rule: Callable[[Array, int], Array]) -> Callable[..., Array]:
-    # torch.nn.functional passes the two keywords whether or not its caller did.
+    # torch.nn.functional passes the keywords whether or not its caller did, and guesses the dim.
     return lambda x, dim, dtype=None, _stacklevel=None: rule(
-        x if dtype is None else _to(x, dtype), operator.index(dim)
+        _to_dtype(x, dtype), int(x.ndim not in (0, 1, 3)) if dim is None else operator.index(dim)
     )
 
 
-def _linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
-    product = ops.matmul(input, weight.T)
-    return product if bias is None else product + bias
+def _to_dtype(x: Array, dtype: Any) -> Array:
+    return x if dtype is None else _to(x, dtype)
 
 
-_OWN: dict[str, Callable[..., Any]] = {
+def _gather(x: Array, dim: int, index: Array) -> Array:
+    # The index may be shorter than x along the other axes, and is not broadcast.
+    dim = axis_in(dim, x.ndim)
+    reach = [slice(None if axis == dim else size) for axis, size in enumerate(index.shape)]
+    return ops.take_along_axis(x[tuple(reach)], index, axis=dim)
+
+
+def _extreme(name: str) -> Callable[..., Any]:
+    def extreme(x: Array, dim: Any = None, keepdim: bool = False, *, axis: Any = None) -> Any:
+        dim = axis if dim is None else dim
+        if dim is None:
+            return getattr(ops, name)(x)
+        if type(plain(dim)).__module__.startswith("torch"):
+            return getattr(ops, f"{name}imum")(x, dim)
+        found = _on_plain(name, x, dim, keepdim)
+        values = _gather(x, dim, found.indices if keepdim else found.indices.unsqueeze(dim))
+        return type(found)((values if keepdim else ops.squeeze(values, dim), found.indices))
+
+    return extreme
+
+
+def _sort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
+    found = plain(x).sort(dim=dim, descending=descending, stable=stable)
+    return type(found)((_gather(x, dim, found.indices), found.indices))
+
+
+def _pieces(x: Array, like: tuple[Array, ...], dim: int) -> tuple[Array, ...]:
+    dim = axis_in(dim, x.ndim)
+    ends = itertools.accumulate((piece.shape[dim] for piece in like), initial=0)
+    return tuple(x[along(dim, slice(*pair))] for pair in itertools.pairwise(ends))
+
+
+def _vector_norm(
+    x: Array, ord: float = 2, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None
+) -> Array:
+    return ops.linalg.vector_norm(_to_dtype(x, dtype), axis=axis, keepdims=keepdims, ord=ord)
+
+
+def _matrix_norm(
+    x: Array, ord: Any = "fro", axis: Axis = (-2, -1), keepdims: bool = False
+) -> Array:
+    return numpy_names.linalg_norm(x, ord, axis, keepdims)
+
+
+def _norm(
+    x: Array, p: Any = 2, dim: Axis = None, keepdim: bool = False, dtype: Any = None
+) -> Array:
+    if p == "nuc":
+        return _matrix_norm(_to_dtype(x, dtype), p, dim, keepdim)
+    return _vector_norm(x, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
+
+
+def _solve(A: Array, B: Array) -> Array:
+    # Unlike the standard, torch takes this for a batch of vectors.
+    if B.shape == A.shape[:-1]:
+        return ops.linalg.solve(A, B[..., None])[..., 0]
+    return ops.linalg.solve(A, B)
+
+
+def _logdet(x: Array) -> Array:
+    sign, logarithm = ops.linalg.slogdet(x)
+    return logarithm + plain(sign).log()
+
+
+_OWN: dict[str, Any] = {
+    **vars(functional),
+    **{name: functools.partial(_on_plain, name) for name in _WITHOUT_GRADIENT.split()},
     **{name: _reduction(getattr(ops, name)) for name in ("sum", "mean", "prod")},
     "amax": _reduction(ops.max),
     "amin": _reduction(ops.min),
     "logsumexp": _reduction(softmax.logsumexp),
     "var": _spread(ops.var),
     "std": _spread(ops.std),
-    "max": lambda x: ops.max(x),
-    "min": lambda x: ops.min(x),
+    "max": _extreme("max"),
+    "min": _extreme("min"),
+    "sort": _sort,
+    "gather": _gather,
+    "clamp_min": lambda x, min: ops.clip(x, min),
+    "clamp_max": lambda x, max: ops.clip(x, None, max),
+    "masked_fill": lambda x, mask, value: _to(ops.where(mask, value, x), x.dtype),
     "cumsum": lambda x, dim: ops.cumulative_sum(x, axis=dim),
     "cumprod": lambda x, dim: ops.cumulative_prod(x, axis=dim),
     "softmax": _along_dim(softmax.softmax),
     "log_softmax": _along_dim(softmax.log_softmax),
     "sigmoid": activations.sigmoid,
-    "relu": lambda x, inplace=False: (
-        internal.overwrite(x, activations.relu(x)) if inplace else activations.relu(x)
-    ),
-    "gelu": activations.gelu,
-    "softplus": activations.softplus,
-    "linear": _linear,
     "rsqrt": lambda x: x**-0.5,
-    "norm": lambda x, p=2, dim=None, keepdim=False, dtype=None: ops.linalg.vector_norm(
-        x if dtype is None else _to(x, dtype),
-        axis=dim,
-        keepdims=keepdim,
-        ord=2 if p == "fro" else p,
-    ),
+    "norm": _norm,
+    "flip": lambda x, *axes, dims=None: ops.flip(x, packed(axes) if dims is None else dims),
+    "roll": lambda x, shifts, dims=None: ops.roll(x, shifts, dims),
+    "repeat": lambda x, *sizes: ops.tile(x, packed(sizes)),
+    "split": lambda x, split_size, dim=0: _pieces(x, plain(x).split(split_size, dim), dim),
+    "chunk": lambda x, chunks, dim=0: _pieces(x, plain(x).chunk(chunks, dim), dim),
+    "diagonal": lambda x, offset=0, dim1=0, dim2=1: numpy_names.diagonal(x, offset, dim1, dim2),
+    "view_as": lambda x, other: ops.reshape(x, other.shape),
+    "expand_as": lambda x, other: ops.broadcast_to(x, other.shape),
+    "type_as": _to,
     "reshape": lambda x, *shape: ops.reshape(x, packed(shape)),
     "view": lambda x, *shape: ops.reshape(x, packed(shape)),
     "permute": lambda x, *dims: ops.permute_dims(x, as_tuple(packed(dims))),
@@ -157,7 +246,13 @@ _OWN: dict[str, Callable[..., Any]] = {
     "trace": lambda x: ops.linalg.trace(x),
     "diag": lambda x, diagonal=0: internal.copy(numpy_names.diag(x, diagonal)),
     "einsum": lambda equation, *operands: internal.einsum(equation, *operands),
-    "linalg.norm": _with_torch_keywords(numpy_names.linalg_norm),
+    "logdet": _logdet,
+    "linalg.norm": _with_torch_keywords("linalg.norm", numpy_names.linalg_norm),
+    "linalg.vector_norm": _with_torch_keywords("linalg.vector_norm", _vector_norm),
+    "linalg.matrix_norm": _with_torch_keywords("linalg.matrix_norm", _matrix_norm),
+    "linalg.solve": _solve,
+    "linalg.eigh": numpy_names.function("linalg.eigh"),
+    "linalg.eigvalsh": numpy_names.function("linalg.eigvalsh"),
 }
 
 
@@ -168,7 +263,7 @@ def function(name: str) -> Callable[..., Any] | None:
         return _OWN[name]
     if name.startswith("linalg."):
         rule = getattr(ops.linalg, name.removeprefix("linalg."), None)
-        return rule and _with_torch_keywords(rule)
+        return rule and _with_torch_keywords(name, rule)
     short = name.strip("_")
     standard = _RENAMED.get(short, short)
     rule = getattr(ops, standard, None)
@@ -176,7 +271,7 @@ def function(name: str) -> Callable[..., Any] | None:
         # Without keywords such as alpha, which change the meaning.
         return (lambda x, /: rule(x)) if len(rule.rules) == 1 else lambda x, y, /: rule(x, y)
     if short in _RENAMED or short in _STANDARD.split():
-        return rule and _with_torch_keywords(rule)
+        return rule and _with_torch_keywords(name, rule)
     return None
 
 
