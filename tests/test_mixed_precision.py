@@ -81,7 +81,8 @@ def test_rounding_is_the_same_on_every_backend_and_layout(dtype, name, sparse):
     assert (expected[:, 2] == math.inf).all()
     assert not np.array_equal(run(NUMPY, 6)[:, 0], expected[:, 0])
     for lib in (*CPU_LIBS, JAX):
-        if lib.has(dtype):
+        # The CUDA kernels' rounding is compared with the CPU's in tests/gpu.
+        if lib.has(dtype) and lib.backend != "cuda":
             assert_equal(run(lib, 5)[:, [0, 2, 3]], expected[:, [0, 2, 3]])
 
 

@@ -68,6 +68,9 @@ def test_matches_the_formula(
 ):
     lib, rng = any_lib, np.random.default_rng(height)
     dtype = dtype if lib.has(dtype) else "float32"
+    if not lib.mutable:
+        # JAX compiles each new shape and dtype.
+        tail, height, dtype = (3,), 2, "float32"
 
     def gradient(kind, tail):
         count = height if kind == "dense" else height + 2
