@@ -21,7 +21,7 @@ SETUPS = {"1 process, 1 thread": (1, 1), "1 process, 2 threads": (1, 2), "2 work
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     folder = Path(os.environ["GRADARRAY_DATA"], "umls")

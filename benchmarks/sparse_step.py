@@ -88,7 +88,8 @@ def against_peers():
     before = dict.fromkeys(contenders, batch.refresh) | {"FBGEMM backward": forward}
     for batch.draw in (uniform_ids, zipf_ids):
         title = f"Sparse step, {HEIGHT:,} x {WIDTH} float32, {BATCH:,} {batch.draw.__name__}"
-        report(title, medians(contenders, before=before))
+        report(title, medians(contenders, rounds=5, calls=30, before=before))
+        report(f"{title}, cold caches", medians(contenders, calls=5, before=before))
 
 
 def growth():
@@ -97,7 +98,10 @@ def growth():
         f"{HEIGHT * n:,} rows": ours(np.ones((HEIGHT * n, WIDTH), "f4"), batch, np.asarray, n)
         for n in (1, 10)
     }
-    report("The same step as the table grows", medians(contenders, before=batch.refresh))
+    report(
+        "The same step as the table grows",
+        medians(contenders, rounds=5, calls=30, before=batch.refresh),
+    )
     for name, step in contenders.items():
         tracemalloc.start()
         step()

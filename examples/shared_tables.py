@@ -42,12 +42,15 @@ def start_worker(tables, accumulators, ready):
     )
 
 
-def work(triples, epochs, rng):
+def work(triples, epochs, worker, workers):
     """Returns the seconds spent training."""
     _inherited["ready"].wait(timeout=120)
     start = time.perf_counter()
-    for _ in range(epochs):
-        knowledge_graph.train_epoch(_inherited["optimizer"], triples, 0.01, rng)
+    for epoch in range(epochs):
+        # Shares change each epoch, or the last worker to finish would pull towards its own.
+        rng = np.random.default_rng(epoch)
+        mine = rng.permutation(triples)[worker::workers]
+        knowledge_graph.train_epoch(_inherited["optimizer"], mine, 0.01, rng)
     return time.perf_counter() - start
 
 
@@ -58,10 +61,10 @@ def train(folder, workers, epochs, rank=100):
     initial = knowledge_graph.new_tables(entities, relations, rank, rng)
     tables = {name: share(table) for name, table in initial.items()}
     accumulators = {name: share(np.zeros(len(table))) for name, table in initial.items()}
-    shares = np.array_split(rng.permutation(splits["train"]), workers)
     inherited = tables, accumulators, SPAWN.Barrier(workers)
     with ProcessPoolExecutor(workers, SPAWN, start_worker, inherited) as pool:
-        seconds = max(pool.map(work, shares, [epochs] * workers, rng.spawn(workers)))
+        jobs = [pool.submit(work, splits["train"], epochs, i, workers) for i in range(workers)]
+        seconds = max(job.result() for job in jobs)
     trained = {name: view(table) for name, table in tables.items()}
     return knowledge_graph.filtered_mrr(trained, splits, "test"), seconds
 
