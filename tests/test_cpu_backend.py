@@ -53,9 +53,15 @@ def test_environment_picks_instruction_set_and_threads():
 
 def test_import_loads_no_other_array_library():
     loaded = python("import sys, gradarray; print(*sys.modules)").split()
-    assert not {"torch", "cupy", "jax", "scipy", "ml_dtypes", "array_api_compat.numpy"} & set(
-        loaded
-    )
+    assert not {
+        "torch",
+        "cupy",
+        "jax",
+        "scipy",
+        "ml_dtypes",
+        "numpy.random",
+        "array_api_compat.numpy",
+    } & set(loaded)
 
 
 @pytest.mark.parametrize("imports", ["torch, gradarray as ga", "gradarray as ga, torch"])

@@ -116,7 +116,7 @@ def _weighted_gradient(
     return gradient
 
 
-def _random_shift(leaf: Array, rng: np.random.Generator) -> np.ndarray:
+def _random_shift(leaf: Array, rng: "np.random.Generator") -> np.ndarray:
     """About as large as each element. Zeros move as an element of typical size does."""
     values = _host(leaf)
     typical = float(np.median(abs(values))) if values.size else 0.0

@@ -12,7 +12,6 @@ from .._parameters import Parameters, as_parameters
 from .._state import State, Stateful
 from .._tree import Tree
 from . import container
-from .atomic import replacing
 from .sections import gradients_state, params_state, plan_gradients, plan_params
 
 
@@ -36,6 +35,8 @@ def save(
         scaler: A `LossScaler`.
         extra: JSON data, such as the epoch, for `load` to return.
     """
+    from .atomic import replacing  # its pathlib and shutil would slow `import gradarray`
+
     sections: State = {}
     if params is not None:
         sections["params"] = params_state(as_parameters(params))
