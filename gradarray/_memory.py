@@ -120,6 +120,6 @@ def _phantom(layout: Layout) -> np.ndarray:
         "data": (layout.address, True),
         "shape": layout.shape,
         "strides": layout.strides,
-        "typestr": f"|V{layout.itemsize}",
+        "typestr": f"|S{layout.itemsize}",  # not V, on which NumPy 2.1.0 crashes
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))
