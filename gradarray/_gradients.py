@@ -3,13 +3,9 @@
 import math
 import operator
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from functools import partial
 from typing import Any, Self
 
-import numpy as np
-
-from . import _scalars
-from ._backends import multiplied
+from . import _rescaling, _scalars
 from ._entries import (
     Entry,
     RowSum,
@@ -23,12 +19,11 @@ from ._entries import (
     sum_dtype,
     summed,
     values_of,
-    with_values,
 )
-from ._errors import InvalidArgumentError, InvalidDTypeError, InvalidScalarError
+from ._errors import InvalidArgumentError, InvalidScalarError
 from ._libraries import Array, dtype_name, library_of
 from ._memory import Footprint
-from ._norms import clip_factor, entries_norm
+from ._norms import entries_norm
 from ._parameters import Parameters, as_parameters
 from ._sparse import SparseRows, check_float
 from ._tree import Tree, named_leaves
@@ -206,7 +201,7 @@ class Gradients(MutableMapping[str, Entry]):
 
     def retain(self, names: str | Iterable[str]) -> None:
         """Drop every entry that is not named."""
-        for name in self._entries.keys() - ({names} if isinstance(names, str) else set(names)):
+        for name in self._entries.keys() - set(_scalars.strings("names", names)):
             del self[name]
 
     def validate_for(self, params: Parameters | Tree) -> None:
@@ -225,52 +220,27 @@ class Gradients(MutableMapping[str, Entry]):
 
     def cast_for(self, params: Parameters | Tree, dtype: Any) -> "Gradients":
         """A new container in `dtype` (float32 or float64), with one entry for each tied group."""
-        return self._cast(params, _work_dtype_name(dtype))
+        return Gradients._owning(self._cast(params, _rescaling.work_dtype_name(dtype)))
 
     def scaled_for(self, params: Parameters | Tree, multiplier: float, dtype: Any) -> "Gradients":
         """Like `cast_for`, then multiplied. Zero and negative multipliers are allowed."""
-        work = _work_dtype_name(dtype)
-        factor = _rounded_scalar("multiplier", multiplier, work)
-        return self._cast(params, work)._combine_in_place(operator.imul, factor)
+        work = _rescaling.work_dtype_name(dtype)
+        factor = _rescaling.rounded_scalar("multiplier", multiplier, work)
+        return Gradients._owning(_rescaling.apply(operator.imul, self._cast(params, work), factor))
 
     def unscaled_for(self, params: Parameters | Tree, divisor: float, dtype: Any) -> "Gradients":
         """Like `cast_for`, then truly divided. Non-finite values pass through."""
-        work = _work_dtype_name(dtype)
-        rounded = _rounded_scalar("divisor", divisor, work)
+        work = _rescaling.work_dtype_name(dtype)
+        rounded = _rescaling.rounded_scalar("divisor", divisor, work)
         if rounded <= 0:
             raise InvalidScalarError(f"divisor must be above 0 in {work}, got {divisor!r}")
-        return self._cast(params, work)._combine_in_place(operator.itruediv, rounded)
+        entries = self._cast(params, work)
+        return Gradients._owning(_rescaling.apply(operator.itruediv, entries, rounded))
 
-    def _cast(self, params: Parameters | Tree, dtype: str) -> "Gradients":
+    def _cast(self, params: Parameters | Tree, dtype: str) -> dict[str, Entry]:
         params = as_parameters(params)
         self.validate_for(params)
-        groups: dict[str, list[Entry]] = {}
-        for name in params:
-            if name in self._entries:
-                values = values_of(self._entries[name])
-                library = library_of(values)
-                if not library.has(dtype, library.device(values)):
-                    raise InvalidDTypeError(f"{label_for(name)} is on a device without {dtype}")
-                check_entry(name, self._entries[name])
-                groups.setdefault(params._first_name[name], []).append(self._entries[name])
-        return Gradients._owning({name: summed(group, dtype) for name, group in groups.items()})
-
-    def _combine_in_place(self, operation: Any, scalar: float) -> Self:
-        for name, entry in self._entries.items():
-            values = values_of(entry)
-            library = library_of(values)
-            # Given a Python number, some devices multiply by its reciprocal.
-            operand = library.asarray(scalar, dtype_name(values), library.device(values))
-            if not library.mutable:
-                # JAX does so for a 0-d array too.
-                operand = library.xp.full_like(values, scalar)
-            with np.errstate(all="ignore"):
-                values = operation(values, operand)
-            sparse = isinstance(entry, SparseRows)
-            self._entries[name] = (
-                SparseRows(entry.indices, values, entry.shape) if sparse else values
-            )
-        return self
+        return _rescaling.cast(self._entries, params, dtype)
 
     def norm(self, ord: float = 2) -> float:
         """The norm of all entries as one vector, of order 1, 2 or inf.
@@ -288,55 +258,14 @@ class Gradients(MutableMapping[str, Entry]):
     def clipped_by_norm(self, max_norm: float) -> "Gradients":
         """A new container, multiplied by `min(1, max_norm / norm)`."""
         max_norm = _scalars.in_range("max_norm", max_norm, include_high=True)
-        factor = clip_factor(entries_norm(self._entries, 2), max_norm)
-
-        def clip(values: Array) -> Array:
-            library = library_of(values)
-            return library.astype(multiplied(library.widen(values), factor), dtype_name(values))
-
-        return Gradients._owning(
-            {n: with_values(entry, clip) for n, entry in self._entries.items()}
-        )
+        return Gradients._owning(_rescaling.clipped_by_norm(self._entries, max_norm))
 
     def clipped_by_value(self, limit: float) -> "Gradients":
         """A new container with every value in `[-limit, limit]`. Repeated rows are summed first."""
         limit = _scalars.in_range("limit", limit, include_high=True)
-        clipped = {}
-        for name, entry in self._entries.items():
-            values = values_of(entry)
-            check_float(label_for(name), values)
-            merged = entry._merged(label_for(name)) if isinstance(entry, SparseRows) else entry
-            clipped[name] = with_values(merged, partial(_clamp, limit, dtype_name(values)))
-        return Gradients._owning(clipped)
+        return Gradients._owning(_rescaling.clipped_by_value(self._entries, limit))
 
 
 def leaves_of(grads: Gradients | Tree) -> Mapping[str, Any]:
     """The named leaves of a container or a plain tree, unchecked."""
     return grads._entries if type(grads) is Gradients else named_leaves(grads)
-
-
-def _clamp(limit: float, dtype: str, values: Array) -> Array:
-    library = library_of(values)
-    wide = library.widen(values)
-    bound = library.asarray(
-        float(np.asarray(limit).astype(dtype_name(wide))), dtype_name(wide), library.device(wide)
-    )
-    return library.astype(library.xp.minimum(library.xp.maximum(wide, -bound), bound), dtype)
-
-
-def _work_dtype_name(dtype: Any) -> str:
-    if isinstance(dtype, str):
-        name = dtype
-    else:
-        name = getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
-    if name not in ("float32", "float64"):
-        raise InvalidDTypeError(f"the work dtype must be float32 or float64, got {dtype!r}")
-    return name
-
-
-def _rounded_scalar(name: str, value: Any, dtype: str) -> float:
-    with np.errstate(all="ignore"):
-        rounded = float(np.asarray(_scalars.real(name, value)).astype(dtype))
-    if not math.isfinite(rounded):
-        raise InvalidScalarError(f"{name} must be finite in {dtype}, got {value!r}")
-    return rounded

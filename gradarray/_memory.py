@@ -39,6 +39,10 @@ def check_writable(written: Mapping[str, Array], others: Mapping[str, Array]) ->
     for name, array in {**others, **written}.items():
         span = _span(array)
         if name in written:
+            if library_of(array).is_scalar(array):
+                raise InvalidArgumentError(
+                    f"{name!r} is read-only, being a NumPy scalar; pass np.array(value)"
+                )
             if library_of(array).is_read_only(array):
                 raise InvalidArgumentError(
                     f"{name!r} is read-only, so it cannot be updated in place; "

@@ -8,6 +8,7 @@ from ._errors import InvalidArgumentError, UnknownParametersError
 from ._ext import views
 from ._libraries import FLOATS, Array, find_library, is_integer, library_of
 from ._memory import check_writable, identity
+from ._scalars import strings
 from ._tree import Tree, map_leaves, named_leaves, settle
 
 
@@ -43,7 +44,7 @@ class Parameters(Mapping[str, Array]):
             self._tree = settle(tree)
             self._arrays = named_leaves(self._tree)
             untrained, self._first_name = _classify(self._arrays)
-        named = _matching(self._arrays, frozen) if frozen else []
+        named = _matching(self._arrays, frozen) if frozen is not None else []
         self._freezes_by_name = bool(named) or getattr(tree, "_freezes_by_name", False)
         untrained += named
         frozen_groups = {self._first_name[name] for name in untrained}
@@ -81,6 +82,9 @@ class Parameters(Mapping[str, Array]):
         return {name: a for name, a in self._arrays.items() if self._first_name[name] == name}
 
     def _check_updatable(self) -> None:
+        for name, array in self._trainable.items():
+            if library_of(array).is_sharded(array):
+                raise InvalidArgumentError(f"{name!r} is sharded; it must be on one device")
         check_writable(self._trainable, self._distinct())
 
     def _check_known(self, names: Iterable[str], what: str = "gradients") -> None:
@@ -115,11 +119,13 @@ def as_parameters(params: Parameters | Tree) -> Parameters:
 
 
 def check_known(names: Iterable[str], known: Mapping[str, object], what: str) -> None:
-    unknown = [name for name in names if name not in known]
+    unknown = [name for name in names if not isinstance(name, str) or name not in known]
     if unknown:
+        by_position = known and all(map(str.isdecimal, known))
+        hint = "; for a torch module, pass named_parameters()" if by_position else ""
         raise UnknownParametersError(
             f"{what} for unknown parameters: {listing(unknown)}; "
-            f"the parameters are {listing(known) or 'none'}"
+            f"the parameters are {listing(known) or 'none'}{hint}"
         )
 
 
@@ -147,6 +153,8 @@ def _is_untrained(name: str, leaf: Array) -> bool:
         )
     if library.is_sparse(leaf):
         raise InvalidArgumentError(f"parameter {name!r} must be dense, got a sparse array")
+    if library.is_uninitialized(leaf):
+        raise InvalidArgumentError(f"parameter {name!r} has no shape yet; call its module first")
     dtype = library.dtype_name(leaf.dtype)
     if dtype in FLOATS:
         return library.is_marked_frozen(leaf)
@@ -175,12 +183,10 @@ def _find_ties(arrays: dict[str, Array]) -> dict[str, str]:
 
 
 def _matching(names: Mapping[str, Array], patterns: str | Iterable[str]) -> list[str]:
+    if isinstance(patterns, Mapping) and any(value is False for value in patterns.values()):
+        raise InvalidArgumentError("frozen takes names or glob patterns, not a mask of booleans")
     matched = []
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        if not isinstance(pattern, str):
-            raise InvalidArgumentError(
-                f"frozen takes names or glob patterns, got {type(pattern).__name__}"
-            )
+    for pattern in strings("frozen", patterns):
         found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
         if not found:
             raise InvalidArgumentError(

@@ -52,16 +52,12 @@ def set_num_threads(count: int) -> None:
 def set_backend(name: str) -> None:
     """Choose how arrays are processed from now on, in the whole process.
 
-    Args:
-        name: One of the following. Arrays that the choice does not concern are treated as by
-            "auto".
-
-            - "auto" (the default): the compiled kernels on the CPU, and each library's own
-              operations on a GPU.
-            - "portable": Array API operations alone.
-            - "torch": torch's multi-tensor operations, for CPU tensors too.
-            - "cuda": fused kernels for CuPy arrays and torch CUDA tensors. They need CuPy 14 or
-              newer, and have not yet been run on a GPU.
+    - "auto" (the default): the compiled kernels on the CPU, and each library's own operations on
+      a GPU. It also serves the arrays that another choice does not concern.
+    - "portable": Array API operations alone.
+    - "torch": torch's multi-tensor operations, for CPU tensors too.
+    - "cuda": fused kernels for CuPy arrays and torch CUDA tensors. They need CuPy 14 or newer,
+      and have not yet been run on a GPU.
     """
     _backends.set_preference(name)
 

@@ -2,9 +2,10 @@
 
 import math
 import operator
+from collections.abc import Iterable
 from typing import Any
 
-from ._errors import InvalidScalarError
+from ._errors import InvalidArgumentError, InvalidScalarError
 
 
 def real(name: str, value: Any) -> float:
@@ -59,3 +60,13 @@ def flag(name: str, value: Any) -> bool:
     if isinstance(value, str) or value not in (False, True):
         raise InvalidScalarError(f"{name} must be True or False, got {value!r}")
     return bool(value)
+
+
+def strings(name: str, value: Any) -> list[str]:
+    """One string or several, as a list."""
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    listed = list(value) if several else [value]
+    for item in listed:
+        if not isinstance(item, str):
+            raise InvalidArgumentError(f"{name} takes strings, got {type(item).__name__}")
+    return listed

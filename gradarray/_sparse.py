@@ -41,7 +41,7 @@ class SparseRows:
         library = find_library(values)
         if library is None or library.is_sparse(values):
             raise InvalidArgumentError(f"values must be a dense array, got {type(values).__name__}")
-        rows = _index_array(indices, values)
+        rows = as_row_indices(indices, values)
         expected = (rows.shape[0], *shape[1:])
         if tuple(values.shape) != expected:
             raise InvalidArgumentError(
@@ -128,16 +128,23 @@ def from_torch_sparse(label: str, tensor: Any) -> SparseRows | Array:
     return SparseRows(tensor._indices()[0], tensor._values(), tensor.shape)
 
 
-def _index_array(indices: Any, values: Array) -> Array:
+def listed_indices(indices: Any) -> np.ndarray:
+    try:
+        return np.asarray(indices)
+    except ValueError:
+        raise InvalidArgumentError("nested lists of indices must have equal lengths") from None
+
+
+def as_row_indices(indices: Any, values: Array) -> Array:
     library = library_of(values)
     device = library.device(values)
     if isinstance(indices, list | tuple | range):
-        listed = np.asarray(indices) if len(indices) else np.zeros(0, np.int64)
+        listed = listed_indices(indices) if len(indices) else np.zeros(0, np.int64)
         if is_integer(listed.dtype.name):
             # Clipping keeps a huge index out of range where the library's integers are narrow.
             dtype = library.widest("int", device)
             bounds = np.iinfo(dtype)
-            return _index_array(
+            return as_row_indices(
                 library.asarray(listed.clip(bounds.min, bounds.max), dtype, device), values
             )
         indices = listed

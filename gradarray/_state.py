@@ -4,11 +4,11 @@ import abc
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ._errors import CheckpointError
+from ._errors import CheckpointError, InvalidArgumentError
 from ._libraries import Array, dtype_name, find_library, library_of
 from ._parameters import listing
 
@@ -22,6 +22,20 @@ _PIECE_ELEMENTS = 1 << 20
 
 class Stateful(abc.ABC):
     """Something with state. Checkpoints use the two private methods, which copy nothing."""
+
+    if not TYPE_CHECKING:  # which would take this as leave to set anything
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """`opt.momentum = 0.5` must not pass for a change of setting."""
+            if not (name.startswith("_") or hasattr(type(self), name)):
+                raise InvalidArgumentError(self._why_not_settable(name))
+            super().__setattr__(name, value)
+
+    def _why_not_settable(self, name: str) -> str:
+        return (
+            f"{name} cannot be set on {type(self).__name__}: apart from an optimizer's lr, "
+            "settings are arguments of the constructor or of step"
+        )
 
     @abc.abstractmethod
     def _live_state(self) -> State:

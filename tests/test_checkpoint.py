@@ -345,3 +345,9 @@ def test_a_gradient_of_no_parameter_is_refused(path):
     ga.save(path, params={"w": np.ones(1)}, gradients={"ghost": np.ones(1)})
     with pytest.raises(ga.CheckpointError, match="'ghost'"):
         ga.load(path, params={"w": np.ones(1)}, gradients=ga.Gradients())
+
+
+def test_a_loss_or_a_count_in_extra_is_stored_as_a_number(any_lib, tmp_path):
+    extra = {"loss": any_lib.array(0.25), "epoch": np.int64(2**60 + 1), "half": np.float16(0.5)}
+    ga.save(tmp_path / "run", extra=extra)
+    assert ga.load(tmp_path / "run") == {"loss": 0.25, "epoch": 2**60 + 1, "half": 0.5}

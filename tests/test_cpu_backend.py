@@ -1,29 +1,20 @@
-"""The compiled path: which memory it takes, threads, forks and imports."""
+"""The compiled path: which memory it takes, threads and forks."""
 
 import os
-import subprocess
 import sys
-import textwrap
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 from libraries import FLOATS, JAX, NUMPY, STRICT, TORCH, assert_close, assert_equal
+from processes import python
 from snapshots import assert_same, snapshot
 
 import gradarray as ga
 from gradarray._ext import views
-
-
-def python(code, **environment):
-    command = [sys.executable, "-c", textwrap.dedent(code)]
-    result = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
-    )
-    assert result.returncode == 0, result.stderr
-    return result.stdout.strip()
 
 
 def test_runtime_info():
@@ -49,19 +40,6 @@ def test_environment_picks_instruction_set_and_threads():
     if hasattr(os, "sched_setaffinity"):
         pinned = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);" + code
         assert python(pinned, OMP_NUM_THREADS="64").endswith(" 1")
-
-
-def test_import_loads_no_other_array_library():
-    loaded = python("import sys, gradarray; print(*sys.modules)").split()
-    assert not {
-        "torch",
-        "cupy",
-        "jax",
-        "scipy",
-        "ml_dtypes",
-        "numpy.random",
-        "array_api_compat.numpy",
-    } & set(loaded)
 
 
 @pytest.mark.parametrize("imports", ["torch, gradarray as ga", "gradarray as ga, torch"])
@@ -114,7 +92,7 @@ def test_tensors_run_on_torchs_threads_and_other_arrays_on_the_pool():
     assert python(code).split() == ["0", "1", "True"]
 
 
-def train(seed=0):
+def train(seed=0, before_each_step=lambda: None):
     rng = np.random.default_rng(seed)
     shapes = {"t": (3000, 37), "u": (3000, 37), "w": (150_001,), "v": (333,)}
     params = {name: rng.normal(size=shape).astype("f4") for name, shape in shapes.items()}
@@ -129,6 +107,7 @@ def train(seed=0):
             grads[name] = ga.SparseRows(
                 rng.integers(0, 3000, 9000), np.tile(grads[name], (3, 1)), shapes[name]
             )
+        before_each_step()
         norms.append(opt.step(grads, max_norm=1).grad_norm)
     return {**snapshot(opt), "norms": norms}
 
@@ -157,13 +136,10 @@ def test_workers_follow_the_callers_denormal_mode(restore_threads):
 
 def test_separate_optimizers_in_separate_threads(restore_threads):
     ga.set_num_threads(3)
-    results = {}
-    threads = [threading.Thread(target=lambda s=s: results.update({s: train(s)})) for s in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert_same(results, {seed: train(seed) for seed in range(4)})
+    together = threading.Barrier(4, timeout=60)
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda seed: train(seed, together.wait), range(4))
+    assert_same(dict(enumerate(results)), {seed: train(seed) for seed in range(4)})
 
 
 @pytest.mark.parametrize("kind", ["norm", "dense", "rows"])

@@ -59,5 +59,5 @@ def test_public_names_and_signatures():
 
 
 def test_nothing_else_is_public():
-    public = {name for name in vars(ga) if not name.startswith("_")}
+    public = {name for name in dir(ga) if not name.startswith("_")}
     assert public - {"distributed", "scipy", "torch", "wire"} == set(ga.__all__)

@@ -17,6 +17,7 @@ LAYERS = [
     {"_parameters", "_sparse", "_runtime"},
     {"_entries", "_state"},
     {"_norms"},
+    {"_rescaling"},
     {"_gradients"},
     {"_autodiff"},
     {"_optim"},

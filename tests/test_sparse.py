@@ -97,3 +97,10 @@ def test_indices_and_values_must_share_a_library():
 
     with pytest.raises(ga.InvalidArgumentError, match="must be a torch array"):
         ga.SparseRows(np.array([0]), torch.ones(1), (1,))
+
+
+def test_repeats_that_cancel_are_summed_before_they_are_clipped(lib):
+    rows = ga.SparseRows([0, 0], lib.array([1000, -999.5], "float16"), (1,))
+    clipped = ga.Gradients(rows).clipped_by_norm(0.3)
+    assert clipped["x"].values.dtype == rows.values.dtype
+    assert clipped.norm() == pytest.approx(0.3, rel=1e-3)

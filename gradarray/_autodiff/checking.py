@@ -53,6 +53,8 @@ def check_grads(
     argument = Argument(x)
     point = {name: library_of(a).detach(a) for name, a in argument._params._trainable.items()}
     dtypes = set(map(dtype_name, point.values()))
+    # A Python float stays one, so that it goes with arrays of any library.
+    point |= {name: leaf for name in point if type(leaf := argument.sources[name]) is float}
     if not dtypes or dtypes & HALVES:
         came = ", ".join(sorted(dtypes)) or "none"
         raise InvalidArgumentError(f"check_grads needs float32 or float64 leaves, got {came}")
@@ -61,16 +63,19 @@ def check_grads(
 
     def function(leaves: Arrays) -> Arrays:
         tree = map_leaves(lambda n, leaf: leaves.get(argument.first_name[n], leaf), argument.tree)
-        return {name: y for name, y in named_leaves(f(tree)).items() if is_float(y)}
+        results = named_leaves(f(tree)).items()
+        return {name: y for name, y in results if type(y) is float or is_float(y)}
 
     rng = np.random.default_rng(0)
     for reached in range(1, order + 1):
         outputs = function(point)
         if not outputs:
             raise InvalidArgumentError("f returned no floating-point array")
-        weights = {name: _like(rng.standard_normal(y.shape), y) for name, y in outputs.items()}
+        weights = {name: _like(rng.standard_normal(np.shape(y)), y) for name, y in outputs.items()}
         gradient = _weighted_gradient(function, weights)
-        coarsest = min({*dtypes, *map(dtype_name, outputs.values())} & _DEFAULT_RTOL.keys())
+        coarsest = min(
+            {*dtypes, *map(dtype_name, filter(is_float, outputs.values()))} & _DEFAULT_RTOL.keys()
+        )
         precision = float(np.finfo(coarsest).eps)
         tolerance = _DEFAULT_RTOL[coarsest] if rtol is None else rtol
         gradients = gradient(point)
@@ -125,10 +130,14 @@ def _random_shift(leaf: Array, rng: "np.random.Generator") -> np.ndarray:
 
 
 def _host(array: Array) -> np.ndarray:
+    if type(array) is float:
+        return np.array(array)
     library = library_of(array)
     return library.to_host(library.widen(array)).astype(np.float64)
 
 
 def _like(values: Any, like: Array) -> Array:
+    if type(like) is float:
+        return float(values)
     library = library_of(like)
     return library.asarray(np.asarray(values), dtype_name(like), library.device(like))

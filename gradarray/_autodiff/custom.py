@@ -64,10 +64,10 @@ class custom_vjp:
         self._passes = fwd, bwd
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs:
+        if kwargs or getattr(self._fun, "__defaults__", None):
             bound = inspect.signature(self._fun).bind(*args, **kwargs)
             bound.apply_defaults()
-            if bound.kwargs:
+            if bound.kwargs.keys() & kwargs.keys():
                 raise InvalidArgumentError(f"{self._name} cannot take keyword-only arguments")
             args = bound.args
         traced = {n: x for n, x in _by_position(args).items() if type(x) is Traced}

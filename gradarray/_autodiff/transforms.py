@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from numbers import Number
 from typing import Any
 
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._libraries import Array, describe, find_library
 from .._parameters import Parameters
 from .._sparse import SparseRows
@@ -44,6 +44,11 @@ class _Recording:
         _running.add(self._level)
         try:
             return f(traced, *args, **kwargs)
+        except ValueError as error:
+            # NumPy hides the refusal of `plain[0] = traced` behind an error about sequences.
+            if isinstance(error.__cause__, NotDifferentiableError):
+                raise error.__cause__.with_traceback(error.__traceback__) from None
+            raise
         finally:
             _running.remove(self._level)
             enclosing_level.reset(token)
@@ -106,6 +111,11 @@ def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[...
         (2.0, {'w': array([2., 2.])})
     """
     _check_callable(f)
+    if type(has_aux) is int and has_aux:
+        raise InvalidArgumentError(
+            f"has_aux must be True or False, got {has_aux}; there is no argnums, since the "
+            "gradient is always in the first argument"
+        )
 
     @functools.wraps(f, updated=())
     def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
@@ -207,6 +217,8 @@ def as_gradient(label: str, gradient: Any, like: Array) -> Array:
     if library is None or describe(plain(gradient)) != describe(plain(like)):
         came = type(gradient).__name__ if library is None else describe(plain(gradient))
         raise InvalidArgumentError(f"{label} must be {describe(plain(like))}, got {came}")
+    if "complex" in (dtype := library.dtype_name(gradient.dtype)):
+        raise InvalidArgumentError(f"{label} must be real, got {dtype}")
     if tuple(gradient.shape) != tuple(like.shape):
         raise InvalidArgumentError(
             f"{label} must have shape {tuple(like.shape)}, got {tuple(gradient.shape)}"

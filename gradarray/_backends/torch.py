@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._libraries import Array, library_of
+from .._libraries.torch import is_plain
 from . import torch_dense
 from .arithmetic import array_norm
 from .interface import DenseBatch, Number, Rule, Scaling, Targets
@@ -37,10 +38,7 @@ class TorchBackend(PortableBackend):
 
     def serves(self, arrays: Sequence[Any]) -> bool:
         """Whether all are None or tensors, and none a subclass that only wraps other tensors."""
-        return all(
-            issubclass(kind, Tensor) and kind.__torch_dispatch__ is Tensor.__torch_dispatch__
-            for kind in set(map(type, arrays)) - {type(None)}
-        )
+        return all(map(is_plain, set(map(type, arrays)) - {type(None)}))
 
     @torch.no_grad()
     def norm(self, arrays: Sequence[Array], order: float) -> Number:

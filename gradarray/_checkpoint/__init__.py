@@ -3,25 +3,31 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients
-from .._libraries import Array, find_library, library_of
+from .._libraries import HALVES, Array, dtype_name, find_library, library_of
 from .._parameters import Parameters, as_parameters
 from .._state import State, Stateful
 from .._tree import Tree
 from . import container
+from .atomic import replacing
 from .sections import gradients_state, params_state, plan_gradients, plan_params
+
+if TYPE_CHECKING:
+    from .._optim.base import Optimizer
+    from .._optim.lbfgs import LBFGS
+    from .._optim.loss_scaler import LossScaler
 
 
 def save(
     path: str | os.PathLike[str],
     *,
     params: Parameters | Tree = None,
-    optimizer: Stateful | None = None,
+    optimizer: "Optimizer | LBFGS | None" = None,
     gradients: Gradients | Tree = None,
-    scaler: Stateful | None = None,
+    scaler: "LossScaler | None" = None,
     extra: Any = None,
 ) -> None:
     """Write one safetensors file with a format version and a checksum.
@@ -33,10 +39,9 @@ def save(
         optimizer: Any of the library's optimizers.
         gradients: Gradients that are being accumulated.
         scaler: A `LossScaler`.
-        extra: JSON data, such as the epoch, for `load` to return.
+        extra: JSON data, such as the epoch, for `load` to return. A 0-d array counts as a number.
     """
-    from .atomic import replacing  # its pathlib and shutil would slow `import gradarray`
-
+    _check_path(path)
     sections: State = {}
     if params is not None:
         sections["params"] = params_state(as_parameters(params))
@@ -54,9 +59,9 @@ def load(
     path: str | os.PathLike[str],
     *,
     params: Parameters | Tree = None,
-    optimizer: Stateful | None = None,
+    optimizer: "Optimizer | LBFGS | None" = None,
     gradients: Gradients | None = None,
-    scaler: Stateful | None = None,
+    scaler: "LossScaler | None" = None,
 ) -> Any:
     """Restore what is given, in place, from a file that `save` wrote, and return its `extra`.
 
@@ -67,6 +72,7 @@ def load(
         CheckpointError: The file is damaged, is of a newer format, or does not fit what is
             given. Nothing has changed.
     """
+    _check_path(path)
     owners = _stateful(optimizer, scaler)
     targets = None if params is None else as_parameters(params)
     if not (gradients is None or isinstance(gradients, Gradients)):
@@ -125,6 +131,11 @@ def _plans(
     return plans
 
 
+def _check_path(path: object) -> None:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise InvalidArgumentError(f"path must be a file's name, got {type(path).__name__}")
+
+
 def _stateful(optimizer: Any, scaler: Any) -> dict[str, Stateful]:
     owners = {n: o for n, o in (("optimizer", optimizer), ("scaler", scaler)) if o is not None}
     for name, owner in owners.items():
@@ -158,11 +169,19 @@ def _filled(outline: Any, arrays: Mapping[str, Any]) -> Any:
 
 def _json(extra: Any) -> str:
     try:
-        text = json.dumps(extra)
+        text = json.dumps(extra, default=_as_number)
         _check_keys_are_text(extra)
     except (RecursionError, TypeError, ValueError) as error:
         raise InvalidArgumentError(f"extra must be JSON data: {error}") from None
     return text
+
+
+def _as_number(value: Any) -> Any:
+    library = find_library(value)
+    if library is None or value.ndim:
+        raise TypeError(f"got {type(value).__name__}")
+    is_half = dtype_name(value) in HALVES
+    return library.to_host(library.widen(value) if is_half else value).tolist()
 
 
 def _check_keys_are_text(value: Any) -> None:

@@ -113,6 +113,13 @@ class Library:
     def is_sparse(self, array: Array) -> bool:
         return False
 
+    def is_uninitialized(self, array: Array) -> bool:
+        """Whether this only stands for an array whose shape is not known yet."""
+        return False
+
+    def is_sharded(self, array: Array) -> bool:
+        return False
+
     def detach(self, array: Array) -> Array:
         """The same memory as a plain array, on which operations record nothing."""
         return array

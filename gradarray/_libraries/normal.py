@@ -2,6 +2,7 @@
 
 import functools
 import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,5 @@ def _coefficients(degree: int) -> list[float]:
 
 
 def _scaled_tail(z: float) -> float:
-    from fractions import Fraction  # slow to import, and needed once
-
     rounding = float(Fraction(z) ** 2 - Fraction(z * z))
     return math.erfc(z) * math.exp(z * z) * (1 + rounding) / 2

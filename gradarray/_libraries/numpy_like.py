@@ -12,7 +12,8 @@ from .base import Array, Layout, Library, host_layout
 
 class _NumPyDTypes(Library):
     def _spell(self, dtype: Any) -> str:
-        return str(dtype.name)
+        # A caller may write np.float32, float or "f4". JAX has dtypes of its own too.
+        return str(getattr(dtype, "name", None) or np.dtype(dtype).name)
 
     def dtype(self, name: str) -> Any:
         if name != "bfloat16":
@@ -158,6 +159,9 @@ class JaxLibrary(_NumPyDTypes):
 
     def on_host(self, array: Array) -> bool:
         return all(device.platform == "cpu" for device in array.devices())
+
+    def is_sharded(self, array: Array) -> bool:
+        return len(array.devices()) > 1
 
     def layout(self, array: Array) -> Layout | None:
         return None

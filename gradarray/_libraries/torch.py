@@ -12,13 +12,18 @@ from .._ext import threads, views
 from .base import Array, Layout, Library
 
 
+def is_plain(kind: type) -> bool:
+    """Whether this is a tensor type whose values are simply what its memory holds."""
+    return getattr(kind, "__torch_dispatch__", None) is torch.Tensor.__torch_dispatch__
+
+
 class TorchLibrary(Library):
     def __init__(self) -> None:
         super().__init__(array_api_compat.torch)
 
     def register(self, tensor_type: Any) -> None:
         """Let the kernels see this type's memory, unless the type only wraps other tensors."""
-        if tensor_type.__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        if is_plain(tensor_type):
             views.register_tensor_type(
                 tensor_type, torch.Tensor, torch.autograd.graph.increment_version
             )
@@ -59,6 +64,9 @@ class TorchLibrary(Library):
 
     def is_sparse(self, array: Array) -> bool:
         return array.layout is not torch.strided
+
+    def is_uninitialized(self, array: Array) -> bool:
+        return torch.nn.parameter.is_lazy(array)
 
     def detach(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array

@@ -10,10 +10,11 @@ from .._backends import stream_for
 from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients, leaves_of
 from .._libraries import Array, dtype_name, library_of
-from .._parameters import Parameters, as_parameters
+from .._parameters import Parameters
 from .._state import State, Stateful, check_keys, check_kind, check_source, copy_into
 from .._tree import Tree
 from .step import StepInfo, Update, run_step
+from .trainer import Trainer
 
 _LIMITS = {"step": 2**53, "seed": 2**64 - 1}
 
@@ -41,7 +42,8 @@ class Optimizer(Stateful):
         """Update the parameters in place. `grads` is never changed.
 
         A parameter without a gradient is left alone, and so is its state. With `SparseRows`,
-        only the listed rows change. If this raises, nothing has changed.
+        only the listed rows change. If this raises, nothing has changed; but a Ctrl-C that comes
+        while the step is writing is raised once the step is complete.
 
         Args:
             grads: Gradients by name, as a `Gradients` or a plain tree.
@@ -75,31 +77,19 @@ class Optimizer(Stateful):
         return lambda: self._install(state["state"])
 
 
-class SingleOptimizer(Optimizer):
+class SingleOptimizer(Trainer, Optimizer):
     """One rule over one set of parameters."""
 
     _kind: ClassVar[str]
-    _params: Parameters
     _seeds: dict[str, int]
 
     def __init__(
         self, params: Parameters | Tree, lr: float, stochastic_rounding: bool, seed: int
     ) -> None:
-        self.lr = lr
+        super().__init__(params, lr)
         self._stochastic = _scalars.flag("stochastic_rounding", stochastic_rounding)
         seed = _scalars.integer("seed", seed, 0, _LIMITS["seed"])
-        self._params = as_parameters(params)
-        self._params._check_updatable()
         self._seeds = dict.fromkeys(self._params._trainable, seed)
-
-    @property
-    def lr(self) -> float:
-        """The learning rate. It may be set between steps."""
-        return self._lr
-
-    @lr.setter
-    def lr(self, value: float) -> None:
-        self._lr = _scalars.in_range("lr", value)
 
     @property
     def params(self) -> Tree:
@@ -121,12 +111,6 @@ class SingleOptimizer(Optimizer):
         moved._allocate()
         moved._install(self._records())
         return moved
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({len(self._params._trainable)} parameters, lr={self.lr:g})"
-
-    def _rate(self, lr: float | None) -> float:
-        return self._lr if lr is None else _scalars.in_range("lr", lr)
 
     def _current(self) -> Parameters:
         """The parameters, after taking in any arrays that steps have replaced."""

@@ -1,7 +1,7 @@
 """Several optimizers stepped as one."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from .._errors import InvalidArgumentError
 from .._gradients import Gradients, leaves_of
@@ -14,13 +14,15 @@ from .base import Optimizer, SingleOptimizer
 from .row_adagrad import RowAdagrad, RowOptions, names_in
 from .step import StepInfo, run_step, unaliased
 
+_NO_LR = "a combined optimizer has no lr of its own; set it on the members"
+
 
 class CombinedOptimizer(Optimizer):
-    """What `combine` returns."""
+    """What `combine` returns. It takes the same arguments."""
 
     _members: tuple[SingleOptimizer, ...]
 
-    def __init__(self, optimizers: Sequence[Optimizer]) -> None:
+    def __init__(self, *optimizers: Optimizer) -> None:
         members: list[SingleOptimizer] = []
         for optimizer in optimizers:
             if isinstance(optimizer, CombinedOptimizer):
@@ -42,7 +44,7 @@ class CombinedOptimizer(Optimizer):
         check_writable(written, {n: a for n, a in frozen.items() if identity(a) not in trained})
 
     @property
-    def optimizers(self) -> tuple[Optimizer, ...]:
+    def optimizers(self) -> tuple[SingleOptimizer, ...]:
         """The members, in order. Learning rates are set on them."""
         return self._members
 
@@ -52,10 +54,8 @@ class CombinedOptimizer(Optimizer):
         current = {member: member._current() for member in self._members}
         return {name: current[member][name] for name, member in self._owner.items()}
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "lr":
-            _refuse_lr()
-        super().__setattr__(name, value)
+    def _why_not_settable(self, name: str) -> str:
+        return _NO_LR if name == "lr" else super()._why_not_settable(name)
 
     def step(
         self,
@@ -74,7 +74,7 @@ class CombinedOptimizer(Optimizer):
         `lr` is refused.
         """
         if lr is not None:
-            _refuse_lr()
+            raise InvalidArgumentError(_NO_LR)
         if decay is not None and not any(isinstance(m, RowAdagrad) for m in self._members):
             raise InvalidArgumentError("decay is for RowAdagrad, and no member is one")
         written = [array for member in self._members for array in member._trained().values()]
@@ -145,7 +145,7 @@ def combine(*optimizers: Optimizer) -> CombinedOptimizer:
         >>> opt.step({"w": np.ones(4)}, max_norm=1.0)
         StepInfo(skipped=False, grad_norm=2.0)
     """
-    return CombinedOptimizer(optimizers)
+    return CombinedOptimizer(*optimizers)
 
 
 def _trains(member: SingleOptimizer, name: str) -> bool:
@@ -168,7 +168,3 @@ def _owners(members: Sequence[SingleOptimizer]) -> dict[str, SingleOptimizer]:
             if other is None or _trains(member, name):
                 owners[name] = member
     return owners
-
-
-def _refuse_lr() -> NoReturn:
-    raise InvalidArgumentError("a combined optimizer has no lr of its own; set it on the members")

@@ -92,7 +92,7 @@ def plan_updates(
     """Check one gradient, or None, for each target."""
     batch = bind_if_plain(targets, grads)
     if batch is not None:
-        return [_dense_update(batch, rule, lr)]
+        return [dense_update(batch, rule, lr)]
 
     present = {name: grad for name, grad in zip(names, grads, strict=True) if grad is not None}
     entries = unaliased(present, targets.params)
@@ -117,11 +117,11 @@ def plan_updates(
             )
     if has_dense:
         batch = batch or backend_for(*targets.params, *dense).bind(targets, dense)
-        updates.append(_dense_update(batch, rule, lr))
+        updates.append(dense_update(batch, rule, lr))
     return updates
 
 
-def _dense_update(batch: DenseBatch, rule: Rule, lr: float) -> Update:
+def dense_update(batch: DenseBatch, rule: Rule, lr: float) -> Update:
     return Update(batch.norm, partial(batch.update, rule, lr))
 
 

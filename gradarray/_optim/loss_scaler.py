@@ -51,6 +51,11 @@ class LossScaler(Stateful):
             raise InvalidArgumentError(
                 f"expected the StepInfo of a step, got {type(info).__name__}"
             )
+        if isinstance(info, StepInfo) and not info._could_skip:
+            raise InvalidArgumentError(
+                "this step had no grad_scale, so it neither unscaled nor checked its gradients; "
+                "pass grad_scale=scaler.scale to the step, or 1.0 if they are unscaled already"
+            )
         if info.skipped:
             self._set(self._scale * self._backoff, 0)
         elif self._good_steps + 1 >= self._interval:

@@ -9,6 +9,7 @@ from .._backends import Number, Scaling, surely_disjoint
 from .._entries import Entry, arrays_of, as_entry, check_entry, check_fits, copy_entry, summed
 from .._errors import InvalidArgumentError, InvalidScalarError
 from .._ext import views
+from .._ext.interrupts import uninterrupted
 from .._libraries import Array, library_of
 from .._memory import Footprint
 from .._norms import clip_factor, total_norm
@@ -18,11 +19,12 @@ from .._parameters import Parameters
 class StepInfo:
     """What a step found. On a GPU, reading either attribute waits for the device."""
 
-    __slots__ = ("_finite", "_norm")
+    __slots__ = ("_could_skip", "_finite", "_norm")
 
     def __init__(self, skipped: bool = False, grad_norm: float | None = None) -> None:
         self._finite: Any = not skipped
         self._norm: Any = grad_norm
+        self._could_skip = True
 
     @property
     def skipped(self) -> bool:
@@ -55,6 +57,7 @@ def run_step(
     if max_norm is not None:
         max_norm = _scalars.in_range("max_norm", max_norm, include_high=True)
     info, scaling = StepInfo(), Scaling()
+    info._could_skip = grad_scale is not None
     if grad_scale is not None or max_norm is not None:
         norm = total_norm([update.norm() for update in updates])
         info._norm = norm / (grad_scale or 1.0)
@@ -66,9 +69,13 @@ def run_step(
         elif grad_scale is not None and not math.isfinite(norm):
             info._finite = False
             return info
+    uninterrupted(_apply_all, updates, scaling)
+    return info
+
+
+def _apply_all(updates: Sequence[Update], scaling: Scaling) -> None:
     for update in updates:
         update.apply(scaling)
-    return info
 
 
 def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mapping[str, Any]:

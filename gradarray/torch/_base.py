@@ -52,6 +52,8 @@ class Adapter(torch.optim.Optimizer):
         Raises:
             CheckpointError: The state does not fit. Nothing has changed.
         """
+        if not isinstance(state_dict, Mapping):
+            raise CheckpointError(f"the state must be a mapping, got {type(state_dict).__name__}")
         restored: dict[Any, Any] = {}
 
         # torch would cast the state to the parameters' dtype, so it is shown only the groups.

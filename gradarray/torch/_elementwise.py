@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar
 
@@ -12,7 +11,7 @@ from torch import Tensor
 from .._backends import CPU, Rule, Targets, backend_for, bind_if_plain
 from .._entries import label_for
 from .._errors import CheckpointError
-from .._optim.elementwise import new_state, plan_updates
+from .._optim.elementwise import dense_update, new_state, plan_updates
 from .._optim.step import Update
 from ._base import rate_of
 from ._first_order import FirstOrder, Plan
@@ -63,7 +62,7 @@ class Elementwise(FirstOrder):
         if targets is not None and (backend_for(params[0]) is CPU or all_fit(targets)):
             batch = bind_if_plain(targets, grads)
             if batch is not None:
-                return [Update(batch.norm, partial(batch.update, rule, lr))]
+                return [dense_update(batch, rule, lr)]
         names = [self._names[id(param)] for param in params]
         records = []
         for name, param, grad in zip(names, params, grads, strict=True):

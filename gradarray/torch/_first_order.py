@@ -1,6 +1,7 @@
 """The step of the first-order adapters: plan every group, then unscale, clip and update."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from .. import _scalars
 from .._backends import Number, Scaling, stream_for
+from .._ext.interrupts import uninterrupted
 from .._optim.step import StepInfo, Update, run_step
 from ._base import Adapter
 from ._tensors import Group, Record, check_parameters, names_by_id
@@ -54,6 +56,13 @@ class FirstOrder(Adapter):
         own = {name: getattr(self, name) for name in ("max_norm", "_stochastic", "_seed")}
         return {**super().__getstate__(), **own}
 
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        super().add_param_group(param_group)
+        # Not refused, since torch lets a program keep anything in a group.
+        for option in sorted(param_group.keys() & {"max_norm", "stochastic_rounding"}):
+            message = f"{option} in a group has no effect; it is an argument of the optimizer"
+            warnings.warn(message, stacklevel=2)
+
     def _forget(self) -> None:
         self.step_info = StepInfo()
         # By id, the parameters that have had a gradient. Holding them keeps their ids unique.
@@ -66,7 +75,8 @@ class FirstOrder(Adapter):
     ) -> Any:
         """Update the parameters that have a `.grad`, which is never changed.
 
-        If this raises, no parameter or state has changed, in any group.
+        If this raises, no parameter or state has changed, in any group; but a Ctrl-C that comes
+        while the step is writing is raised once the step is complete.
 
         Args:
             closure: Computes the gradients, and returns the loss.
@@ -99,6 +109,9 @@ class FirstOrder(Adapter):
                 self._check_newcomers()
             if active:
                 self._plan_group(group, list(active.values()), plan)
+        uninterrupted(self._carry_out, plan, max_norm)
+
+    def _carry_out(self, plan: Plan, max_norm: float | None) -> None:
         unscaling = self._unscaling(plan.devices)
         if unscaling is None:
             self.step_info = run_step(plan.updates, None, max_norm)

@@ -90,8 +90,10 @@ class LBFGS(Adapter):
                 loss. If it raises, the parameters hold the last accepted point.
 
         Returns:
-            What the closure returned first: the loss before this call's iterations.
+            What the closure returned first, which is the loss before this call's iterations.
         """
+        if not callable(closure):
+            raise InvalidArgumentError(f"closure must be a function, got {closure!r}")
         group = self.param_groups[0]
         params, solver = _distinct(group), self._current_solver(group)
         evaluations, first_loss = 0, None

@@ -11,6 +11,7 @@ from .. import _scalars
 from .._backends import Targets
 from .._errors import CheckpointError, InvalidArgumentError, InvalidScalarError
 from .._libraries import FLOATS, dtype_name
+from .._libraries.torch import is_plain
 from .._memory import check_writable
 
 Group: TypeAlias = dict[str, Any]
@@ -31,13 +32,8 @@ def names_by_id(groups: list[Group]) -> dict[int, str]:
     return names
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether a tensor's values are simply what its memory holds."""
-    return type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
-
-
 def check_plain(label: str, tensor: Tensor) -> None:
-    if not is_plain(tensor):
+    if not is_plain(type(tensor)):
         raise InvalidArgumentError(
             f"{label} is a {type(tensor).__name__}, a tensor subclass that defines its own "
             "operations, which gradarray cannot serve; use torch.optim for it"
@@ -45,7 +41,7 @@ def check_plain(label: str, tensor: Tensor) -> None:
 
 
 def can_have_state(param: Tensor) -> bool:
-    if torch.nn.parameter.is_lazy(param) or not is_plain(param):
+    if torch.nn.parameter.is_lazy(param) or not is_plain(type(param)):
         return False
     return param.layout is torch.strided and dtype_name(param) in FLOATS
 

@@ -36,7 +36,7 @@ def test_gradients_stay_on_the_device_unread(case):
     except RuntimeError as error:
         files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
         if "meta" in str(error) and any(file.endswith(READERS) for file in files[-3:]):
-            return
+            pytest.skip("the rule chooses its formula by the values")
         raise
     for grad in grads:
         assert grad is None or (grad.values if isinstance(grad, ga.SparseRows) else grad).is_meta

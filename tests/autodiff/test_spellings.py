@@ -151,9 +151,8 @@ def test_the_arbitrary_vectors_of_a_full_svd_are_refused(library):
 
 
 def test_a_traced_value_cannot_be_stored_in_one_element_of_a_plain_array():
-    with pytest.raises(ValueError) as caught:
+    with pytest.raises(ga.NotDifferentiableError, match="writing into a plain array"):
         ga.grad(lambda x: np.zeros(1).__setitem__(0, x[0]))(np.ones(1))
-    assert isinstance(caught.value.__cause__, ga.NotDifferentiableError)
 
 
 def test_softmax_without_a_dim_guesses_as_torch_does():

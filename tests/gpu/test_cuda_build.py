@@ -21,7 +21,8 @@ def kernels_in(file):
 
 
 @every_file
-def test_nvcc_compiles_without_warnings_or_local_memory(file, tmp_path):
+def test_nvcc_compiles_without_warnings_or_local_memory(file, tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_PRELOAD", raising=False)  # nvcc crashes under AddressSanitizer
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not on the PATH")
     source = Path(launcher.__file__).with_name(file)

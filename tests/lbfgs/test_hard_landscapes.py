@@ -42,6 +42,7 @@ def line_fit(offset, dtype):
 def test_a_narrow_valley_is_not_called_a_minimum(fun, x0):
     result = ga.minimize(fun, x0)
     assert result.reason is ga.StopReason.STALLED or result.fun < 1e-6
+    assert result.fun < fun(x0)
 
 
 def squares(matrix, target):

@@ -1,5 +1,4 @@
 import gc
-import signal
 import tracemalloc
 
 import numpy as np
@@ -326,20 +325,6 @@ def test_a_device_is_read_in_small_pieces(monkeypatch):
     result = ga.minimize(rosenbrock, x0, jac=True, lower=0.0, upper=0.9, max_iter=15)
     assert max(sizes) <= 110
     assert len(sizes) <= 7 * result.nit
-
-
-def test_a_signal_stops_a_long_run():
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGVTALRM, interrupt)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            ga.minimize(rosenbrock, np.zeros(20_000), jac=True)
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, previous)
 
 
 @pytest.mark.parametrize(

@@ -141,7 +141,9 @@ def test_a_frame_is_not_built_if_it_would_be_too_long():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space through /proc")
-def test_the_largest_messages_are_handled_under_a_cap_on_memory_and_time():
+def test_the_largest_messages_are_handled_under_a_cap_on_memory_and_time(monkeypatch):
     script = Path(__file__).with_name("wire_under_caps.py")
+    # AddressSanitizer would hold on to freed memory, which counts against the cap.
+    monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0", prepend=":")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._libraries import FLOATS, NUMPY, Array, is_integer
+from ..._libraries import FLOATS, NUMPY, Array, is_integer, work_dtype
 from ..graph import Pull
 from ..namespace import standard_namespace
 from ..primitive import Primitive
@@ -69,12 +69,14 @@ def _convert(x: Array, library: Any, dtype: str, device: Any) -> Array:
     return library.asarray(float(x), dtype, device)
 
 
-# Only a traced Python float ever changes its library.
-_adopt = Primitive(_convert, lambda *_, **__: _to_python_float, moves=True)
+def _convert_rule(_: Array, x: Array, **__: Any) -> Pull:
+    library = library_for(x)
+    dtype, device = work_dtype(library.dtype_name(x.dtype)), library.device(plain(x))
+    return lambda g: _adopt(g, library=library, dtype=dtype, device=device)
 
 
-def _to_python_float(g: Array) -> Array:
-    return _adopt(g, library=NUMPY, dtype="float64", device="cpu")
+# Only a traced Python float, and its gradient, ever change their library.
+_adopt = Primitive(_convert, _convert_rule, moves=True)
 
 
 @into(internal)
@@ -117,9 +119,16 @@ def full_like(x: Array, /, fill_value: Any, dtype: Any = None, **options: Any) -
 
 @into(ops)
 def linspace(
-    start: Any, stop: Any, /, num: int = 50, endpoint: bool = True, **options: Any
+    start: Any,
+    stop: Any,
+    /,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
+    device: Any = None,
 ) -> Array:
-    start, stop = ops.broadcast_arrays(*internal.as_arrays([start, stop]))
+    start, stop = ops.broadcast_arrays(start, stop)
     steps = astype(arange_like(num, start), start.dtype)
     fraction = ops.reshape(steps / max(num - endpoint, 1), (num, *np.ones(start.ndim, int)))
-    return asarray(ops.add(start * (1 - fraction), stop * fraction), **options)
+    return asarray(ops.add(start * (1 - fraction), stop * fraction), dtype, device=device)

@@ -1,7 +1,7 @@
 """Cholesky, eigenvalue, singular value and QR decompositions.
 
-A matrix that is taken to be symmetric gets a symmetric gradient. Eigenvectors and singular vectors
-have no derivative where their values repeat, and then give infinities or NaN.
+Where a symmetric matrix is expected, one that is so gets a symmetric gradient. Eigenvectors and
+singular vectors have no derivative where their values repeat, and then give infinities or NaN.
 """
 
 from typing import Any
@@ -11,6 +11,7 @@ from ..._libraries import Array
 from ..graph import Pull
 from ..primitive import Decomposition, Primitive, like_tuple
 from ..registry import into, ops
+from ..traced import library_for, plain, size_of
 from .helpers import arange_like, chain, transpose
 
 
@@ -21,6 +22,21 @@ def _symmetric(x: Array) -> Array:
 def _mirrored(x: Array) -> Array:
     """The symmetric matrix with the lower triangle of `x`."""
     return ops.tril(x) + transpose(ops.tril(x, -1))
+
+
+def _as_read(x: Array) -> Array:
+    """Only the lower triangle is read, so an upper one that differs gets no gradient."""
+    library, values = library_for(x), plain(x)
+    # JAX reads the mean of both triangles.
+    if library.name == "jax" or x.ndim < 2 or x.shape[-1] != x.shape[-2] or not size_of(x):
+        return x
+    gap, size = (
+        ops.max(abs(part), (-2, -1), keepdims=True) for part in (values - transpose(values), values)
+    )
+    lopsided = gap > size * float(library.xp.finfo(library.widen(size).dtype).eps) ** 0.5
+    if library.on_host(values) and not ops.any(lopsided):
+        return x
+    return ops.where(lopsided, _mirrored(x), x)
 
 
 def _cholesky_rule(lower: Array, _: Array) -> Pull:
@@ -37,7 +53,7 @@ _cholesky = Primitive("linalg.cholesky", _cholesky_rule)
 
 @into(ops.linalg)
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
-    return transpose(_cholesky(transpose(x))) if upper else _cholesky(x)
+    return transpose(cholesky(transpose(x))) if upper else _cholesky(_as_read(x))
 
 
 def _rotation(inner: Array, values: Array) -> Array:
@@ -60,8 +76,8 @@ def _eigenvectors_rule(result: Any, _: Array) -> Pull:
 
 
 _eigh = Decomposition("linalg.eigh", _eigenvalues_rule, _eigenvectors_rule)
-ops.linalg.eigh = lambda x, /: _eigh(x)
-ops.linalg.eigvalsh = lambda x, /: _eigh(x)[0]
+ops.linalg.eigh = lambda x, /: _eigh(_as_read(x))
+ops.linalg.eigvalsh = lambda x, /: _eigh(_as_read(x))[0]
 
 
 def _first_columns(g: Array, count: int, name: str) -> Array:

@@ -8,7 +8,7 @@ from ... import _scalars
 from ..._backends import check_row_indices
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array, describe, dtype_name, find_library, is_integer
-from ..._sparse import SparseRows, _index_array
+from ..._sparse import SparseRows, as_row_indices, listed_indices
 from ..backward import Deferred, Total
 from ..graph import Memory
 from ..primitive import Primitive, in_work_dtype
@@ -29,8 +29,8 @@ class Ids(NamedTuple):
 def checked_ids(name: str, ids: Any, like: Array, height: int, padding: int | None) -> Ids:
     library, ids = library_for(like), plain(ids)
     if isinstance(ids, int | np.integer | list | tuple | range):
-        listed = np.asarray(ids)
-        shape, flat = listed.shape, _index_array(listed.ravel().tolist(), plain(like))
+        listed = listed_indices(ids)
+        shape, flat = listed.shape, as_row_indices(listed.ravel().tolist(), plain(like))
     elif find_library(ids) is None or not is_integer(dtype_name(ids)):
         came = type(ids).__name__ if find_library(ids) is None else dtype_name(ids)
         raise InvalidArgumentError(f"{name} must be integers, got {came}")

@@ -59,6 +59,10 @@ def kept_shape(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
+def with_leading_axes(x: Array, ndim: int) -> Array:
+    return ops.reshape(x, (*[1] * (ndim - x.ndim), *x.shape))
+
+
 def along(axis: int, item: Any) -> tuple[Any, ...]:
     """The index that applies `item` to an axis counted from the front."""
     return (*[slice(None)] * axis, item, ...)

@@ -91,6 +91,11 @@ def _open_grid(shape: tuple[int, ...], like: Array) -> list[Array]:
 
 
 def _parsed(index: Any, x: Array) -> _Index:
+    if type(index) is list and fused(x).dialect == "torch" and not all(map(np.isscalar, index)):
+        raise InvalidArgumentError(
+            "torch may take a list of sequences as one index for each axis; "
+            "write a tuple for that, or a tensor for an array of indices"
+        )
     items = index if type(index) is tuple else (index,)
     if all(isinstance(item, _BASIC) for item in items):
         return _Index(items, repeats=False)

@@ -153,8 +153,9 @@ def broadcast_to(x: Array, /, shape: Any) -> Array:
 
 @into(ops)
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
-    shape = np.broadcast_shapes(*(tuple(x.shape) for x in arrays))
-    return tuple(broadcast_to(x, shape) for x in arrays)
+    shaped = as_arrays(arrays)
+    shape = np.broadcast_shapes(*(tuple(x.shape) for x in shaped))
+    return tuple(broadcast_to(x, shape) for x in shaped)
 
 
 @into(ops)

@@ -157,8 +157,7 @@ def cross_entropy(
         >>> float(ga.cross_entropy(np.zeros((3, 4)), np.array([0, 1, 3])).round(4))
         1.3863
     """
-    if reduction not in ("mean", "sum", "none"):
-        raise InvalidArgumentError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    check_reduction(reduction)
     smoothing = _scalars.in_range("label_smoothing", label_smoothing, 0, 1, include_high=True)
     logits = floating("logits", logits)
     axis = axis_in(axis, logits.ndim)
@@ -173,6 +172,11 @@ def cross_entropy(
         if ignore_index is not None:
             raise InvalidArgumentError("ignore_index needs integer labels, got probabilities")
         return _with_probabilities(logits, labels, **options)
+
+
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("mean", "sum", "none"):
+        raise InvalidArgumentError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
 
 
 def _in_one_pass(logits: Array, labels: Any, reduction: str) -> Array | None:

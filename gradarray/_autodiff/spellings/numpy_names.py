@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -12,8 +13,9 @@ from ..._errors import InvalidArgumentError
 from ..._libraries import Array
 from ..registry import internal, into, no_rule, ops
 from ..rules import activations
-from ..rules.helpers import Axis, as_tuple, axis_in
+from ..rules.helpers import Axis, as_tuple, axis_in, with_leading_axes
 from ..traced import map_traced, plain, size_of
+from .numpy_linalg import diagonal, linalg
 
 METADATA = frozenset({"itemsize", "nbytes", "strides", "flags"})
 
@@ -35,8 +37,8 @@ _RENAMED = {
 }
 _WITHOUT_GRADIENT = """
     all allclose any argmax argmin argpartition argsort argwhere array_equal count_nonzero
-    digitize empty_like flatnonzero isclose iscomplexobj isneginf isposinf isrealobj ndim
-    ones_like searchsorted shape size zeros_like
+    digitize empty_like flatnonzero isclose iscomplexobj isneginf isposinf isrealobj
+    linalg.matrix_rank ndim ones_like searchsorted shape size zeros_like
 """
 _METHODS = """
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min
@@ -49,7 +51,8 @@ def function(name: str) -> Callable[..., Any] | None:
     """The rule for `np.<name>`, or None."""
     name = _RENAMED.get(name, name)
     if name in _WITHOUT_GRADIENT.split():
-        return lambda *args, **kwargs: getattr(np, name)(*map_traced(plain, args), **kwargs)
+        native = operator.attrgetter(name)(np)
+        return lambda *args, **kwargs: native(*map_traced(plain, args), **kwargs)
     if own := getattr(_own, name.replace(".", "_"), None):
         return own
     space, _, last = name.rpartition(".")
@@ -71,10 +74,6 @@ def packed(arguments: tuple[Any, ...]) -> Any:
 def _crossed(a: Any, b: Any) -> tuple[Array, Array]:
     a, b = internal.as_arrays([a, b])
     return ops.reshape(a, (*a.shape, *[1] * b.ndim)), b
-
-
-def _formula(**formulas: Callable[..., Array]) -> None:
-    vars(_own).update(formulas)
 
 
 def _reduction(name: str) -> Callable[..., Array]:
@@ -107,10 +106,7 @@ def _cumulative(name: str) -> Callable[..., Array]:
 
 def _at_least(ndim: int) -> Callable[..., Any]:
     def lifted(*arrays: Array) -> Any:
-        shaped = (
-            ops.reshape(x, (*[1] * (ndim - x.ndim), *x.shape)) for x in internal.as_arrays(arrays)
-        )
-        return packed(tuple(shaped))
+        return packed(tuple(with_leading_axes(x, ndim) for x in internal.as_arrays(arrays)))
 
     return lifted
 
@@ -120,7 +116,8 @@ def _joined(arrays: Sequence[Array], ndim: int, axis: int) -> Array:
     return ops.concat(arrays, axis=min(axis, arrays[0].ndim - 1))
 
 
-_formula(
+vars(_own).update(
+    vars(linalg),
     sum=_reduction("sum"),
     mean=_reduction("mean"),
     prod=_reduction("prod"),
@@ -160,19 +157,6 @@ _formula(
     degrees=lambda x: x * (180 / math.pi),
     expit=lambda x: internal.sigmoid(x),
     log_expit=lambda x: -activations.softplus(-x),
-    outer=lambda a, b: ops.linalg.outer(*map(internal.ravel, internal.as_arrays([a, b]))),
-    vdot=lambda a, b: ops.matmul(*map(internal.ravel, internal.as_arrays([a, b]))),
-    cross=lambda a, b, *, axis=-1: ops.linalg.cross(*internal.as_arrays([a, b]), axis=axis),
-    einsum=lambda subscripts, *operands, optimize=False: internal.einsum(subscripts, *operands),
-    linalg_multi_dot=lambda arrays: functools.reduce(ops.matmul, arrays),
-    linalg_eigh=lambda a, UPLO="L": ops.linalg.eigh(a if UPLO.upper() == "L" else a.mT),
-    linalg_eigvalsh=lambda a, UPLO="L": ops.linalg.eigvalsh(a if UPLO.upper() == "L" else a.mT),
-    linalg_pinv=lambda a, rcond=None, *, rtol=None: ops.linalg.pinv(
-        a, rtol=rtol if rcond is None else rcond
-    ),
-    linalg_svd=lambda a, full_matrices=True, compute_uv=True: (
-        ops.linalg.svd(a, full_matrices=full_matrices) if compute_uv else ops.linalg.svdvals(a)
-    ),
 )
 
 
@@ -207,38 +191,6 @@ def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None)
 @into(_own)
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     return ops.sort(internal.ravel(a)) if axis is None else ops.sort(a, axis)
-
-
-@into(_own)
-def dot(a: Any, b: Any) -> Array:
-    if not (np.ndim(a) and np.ndim(b)):
-        return ops.multiply(a, b)
-    return ops.matmul(a, b) if np.ndim(b) <= 2 else ops.tensordot(a, b, axes=(-1, -2))
-
-
-@into(_own)
-def inner(a: Any, b: Any) -> Array:
-    if not (np.ndim(a) and np.ndim(b)):
-        return ops.multiply(a, b)
-    return internal.scalar_if_0d(ops.tensordot(a, b, axes=(-1, -1)))
-
-
-@into(_own)
-def kron(a: Array, b: Array) -> Array:
-    a, b = _at_least(max(np.ndim(a), np.ndim(b)))(a, b)
-    left = ops.reshape(a, [size for own in a.shape for size in (own, 1)])
-    right = ops.reshape(b, [size for own in b.shape for size in (1, own)])
-    return ops.reshape(left * right, [m * n for m, n in zip(a.shape, b.shape, strict=True)])
-
-
-@into(_own)
-def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return ops.linalg.diagonal(ops.moveaxis(a, (axis1, axis2), (-2, -1)), offset=offset)
-
-
-@into(_own)
-def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    return ops.sum(diagonal(a, offset, axis1, axis2), -1)
 
 
 @into(_own)
@@ -301,17 +253,6 @@ def polyval(p: Any, x: Any) -> Array:
     return functools.reduce(
         lambda total, coefficient: total * x + coefficient, p, ops.zeros_like(x)
     )
-
-
-@into(_own)
-def linalg_norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
-    axes = tuple(range(x.ndim)) if axis is None else as_tuple(axis)
-    if ord is None or len(axes) == 1:
-        return ops.linalg.vector_norm(
-            x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord
-        )
-    norm = ops.linalg.matrix_norm(ops.moveaxis(x, axes, (-2, -1)), ord=ord)
-    return ops.expand_dims(norm, axes) if keepdims else norm
 
 
 _ONLY_METHODS: dict[str, Callable[..., Any]] = {

@@ -9,6 +9,7 @@ from ..registry import internal, into, no_rule, ops
 from ..rules import activations, softmax
 from ..rules.helpers import Axis
 from ..traced import is_float
+from .torch_reductions import vector_norm
 
 functional: Any = SimpleNamespace(gelu=activations.gelu, softplus=activations.softplus)
 
@@ -23,8 +24,7 @@ def _refuse_given(name: str, options: dict[str, Any]) -> None:
 
 
 def _reduced(losses: Array, reduction: str, weight: Array | None = None) -> Array:
-    if reduction not in ("mean", "sum", "none"):
-        raise InvalidArgumentError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+    softmax.check_reduction(reduction)
     losses = losses if weight is None else losses * weight
     return losses if reduction == "none" else getattr(ops, reduction)(losses)
 
@@ -57,7 +57,7 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
 
 @into(functional)
 def normalize(x: Array, p: float = 2.0, dim: Axis = 1, eps: float = 1e-12) -> Array:
-    return x / ops.clip(ops.linalg.vector_norm(x, axis=dim, keepdims=True, ord=p), eps)
+    return x / ops.clip(vector_norm(x, p, dim, keepdims=True), eps)
 
 
 @into(functional)

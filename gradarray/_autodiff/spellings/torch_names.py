@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +9,13 @@ from typing import Any
 from ..._libraries import Array
 from ..primitive import Primitive
 from ..registry import check_arguments, internal, ops
-from ..rules import activations, softmax
+from ..rules import activations
 from ..rules.helpers import Axis, along, as_tuple, axis_in
 from ..traced import library_for, map_traced, plain
-from . import numpy_names
+from . import numpy_linalg, numpy_names
 from .numpy_names import packed
 from .torch_functional import functional
+from .torch_reductions import REDUCTIONS, matrix_norm, vector_norm
 
 METADATA = frozenset(
     {"dim", "element_size", "is_cpu", "is_cuda", "is_floating_point", "layout", "numel", "size"}
@@ -75,36 +75,12 @@ def _on_plain(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(sys.modules["torch"], name)(*args, **kwargs)
 
 
-def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]:
-    def reduce(
-        x: Array, dim: Axis = None, keepdim: bool = False, *, axis: Axis = None, **options: Any
-    ) -> Array:
-        keepdims = options.pop("keepdims", keepdim)
-        args, options = (x, axis if dim is None else dim), fixed | options
-        try:
-            return rule(*args, keepdims=keepdims, **options)
-        except TypeError:
-            check_arguments("a reduction", rule, args, options)
-            raise
-
-    return reduce
-
-
-def _spread(rule: Callable[..., Array]) -> Callable[..., Array]:
-    def spread(x: Array, dim: Any = None, *, unbiased: bool = True, **options: Any) -> Array:
-        if isinstance(dim, bool):
-            dim, unbiased = None, dim
-        return _reduction(rule, correction=int(unbiased))(x, dim, **options)
-
-    return spread
-
-
 def _flatten(x: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
     return ops.reshape(x, plain(x).flatten(start_dim, end_dim).shape)
 
 
 def _squeeze(x: Array, dim: Axis = None) -> Array:
-    axes = range(x.ndim) if dim is None else as_tuple(dim)
+    axes = range(x.ndim) if dim is None or x.ndim == 0 else as_tuple(dim)
     return ops.squeeze(x, [axis for axis in axes if x.shape[axis_in(axis, x.ndim)] == 1])
 
 
@@ -117,36 +93,11 @@ def _cast(dtype: str) -> Callable[[Array], Array]:
     return lambda x: ops.astype(x, library_for(x).dtype(dtype), copy=False)
 
 
-def _along_dim(rule: Callable[[Array, int], Array]) -> Callable[..., Array]:
-    # torch.nn.functional passes the keywords whether or not its caller did, and guesses the dim.
-    return lambda x, dim, dtype=None, _stacklevel=None: rule(
-        _to_dtype(x, dtype), int(x.ndim not in (0, 1, 3)) if dim is None else operator.index(dim)
-    )
-
-
-def _to_dtype(x: Array, dtype: Any) -> Array:
-    return x if dtype is None else _to(x, dtype)
-
-
 def _gather(x: Array, dim: int, index: Array) -> Array:
     # The index may be shorter than x along the other axes, and is not broadcast.
     dim = axis_in(dim, x.ndim)
     reach = [slice(None if axis == dim else size) for axis, size in enumerate(index.shape)]
     return ops.take_along_axis(x[tuple(reach)], index, axis=dim)
-
-
-def _extreme(name: str) -> Callable[..., Any]:
-    def extreme(x: Array, dim: Any = None, keepdim: bool = False, *, axis: Any = None) -> Any:
-        dim = axis if dim is None else dim
-        if dim is None:
-            return getattr(ops, name)(x)
-        if type(plain(dim)).__module__.startswith("torch"):
-            return getattr(ops, f"{name}imum")(x, dim)
-        found = _on_plain(name, x, dim, keepdim)
-        values = _gather(x, dim, found.indices if keepdim else found.indices.unsqueeze(dim))
-        return type(found)((values if keepdim else ops.squeeze(values, dim), found.indices))
-
-    return extreme
 
 
 def _sort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
@@ -158,26 +109,6 @@ def _pieces(x: Array, like: tuple[Array, ...], dim: int) -> tuple[Array, ...]:
     dim = axis_in(dim, x.ndim)
     ends = itertools.accumulate((piece.shape[dim] for piece in like), initial=0)
     return tuple(x[along(dim, slice(*pair))] for pair in itertools.pairwise(ends))
-
-
-def _vector_norm(
-    x: Array, ord: float = 2, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None
-) -> Array:
-    return ops.linalg.vector_norm(_to_dtype(x, dtype), axis=axis, keepdims=keepdims, ord=ord)
-
-
-def _matrix_norm(
-    x: Array, ord: Any = "fro", axis: Axis = (-2, -1), keepdims: bool = False
-) -> Array:
-    return numpy_names.linalg_norm(x, ord, axis, keepdims)
-
-
-def _norm(
-    x: Array, p: Any = 2, dim: Axis = None, keepdim: bool = False, dtype: Any = None
-) -> Array:
-    if p == "nuc":
-        return _matrix_norm(_to_dtype(x, dtype), p, dim, keepdim)
-    return _vector_norm(x, 2 if p in ("fro", None) else p, dim, keepdim, dtype=dtype)
 
 
 def _solve(A: Array, B: Array) -> Array:
@@ -194,33 +125,21 @@ def _logdet(x: Array) -> Array:
 
 _OWN: dict[str, Any] = {
     **vars(functional),
+    **REDUCTIONS,
     **{name: functools.partial(_on_plain, name) for name in _WITHOUT_GRADIENT.split()},
-    **{name: _reduction(getattr(ops, name)) for name in ("sum", "mean", "prod")},
-    "amax": _reduction(ops.max),
-    "amin": _reduction(ops.min),
-    "logsumexp": _reduction(softmax.logsumexp),
-    "var": _spread(ops.var),
-    "std": _spread(ops.std),
-    "max": _extreme("max"),
-    "min": _extreme("min"),
     "sort": _sort,
     "gather": _gather,
     "clamp_min": lambda x, min: ops.clip(x, min),
     "clamp_max": lambda x, max: ops.clip(x, None, max),
     "masked_fill": lambda x, mask, value: _to(ops.where(mask, value, x), x.dtype),
-    "cumsum": lambda x, dim: ops.cumulative_sum(x, axis=dim),
-    "cumprod": lambda x, dim: ops.cumulative_prod(x, axis=dim),
-    "softmax": _along_dim(softmax.softmax),
-    "log_softmax": _along_dim(softmax.log_softmax),
     "sigmoid": activations.sigmoid,
     "rsqrt": lambda x: x**-0.5,
-    "norm": _norm,
     "flip": lambda x, *axes, dims=None: ops.flip(x, packed(axes) if dims is None else dims),
     "roll": lambda x, shifts, dims=None: ops.roll(x, shifts, dims),
     "repeat": lambda x, *sizes: ops.tile(x, packed(sizes)),
     "split": lambda x, split_size, dim=0: _pieces(x, plain(x).split(split_size, dim), dim),
     "chunk": lambda x, chunks, dim=0: _pieces(x, plain(x).chunk(chunks, dim), dim),
-    "diagonal": lambda x, offset=0, dim1=0, dim2=1: numpy_names.diagonal(x, offset, dim1, dim2),
+    "diagonal": lambda x, offset=0, dim1=0, dim2=1: numpy_linalg.diagonal(x, offset, dim1, dim2),
     "view_as": lambda x, other: ops.reshape(x, other.shape),
     "expand_as": lambda x, other: ops.broadcast_to(x, other.shape),
     "type_as": _to,
@@ -247,9 +166,9 @@ _OWN: dict[str, Any] = {
     "diag": lambda x, diagonal=0: internal.copy(numpy_names.diag(x, diagonal)),
     "einsum": lambda equation, *operands: internal.einsum(equation, *operands),
     "logdet": _logdet,
-    "linalg.norm": _with_torch_keywords("linalg.norm", numpy_names.linalg_norm),
-    "linalg.vector_norm": _with_torch_keywords("linalg.vector_norm", _vector_norm),
-    "linalg.matrix_norm": _with_torch_keywords("linalg.matrix_norm", _matrix_norm),
+    "linalg.norm": _with_torch_keywords("linalg.norm", numpy_linalg.linalg_norm),
+    "linalg.vector_norm": _with_torch_keywords("linalg.vector_norm", vector_norm),
+    "linalg.matrix_norm": _with_torch_keywords("linalg.matrix_norm", matrix_norm),
     "linalg.solve": _solve,
     "linalg.eigh": numpy_names.function("linalg.eigh"),
     "linalg.eigvalsh": numpy_names.function("linalg.eigvalsh"),

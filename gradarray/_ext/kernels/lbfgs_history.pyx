@@ -144,7 +144,7 @@ cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real*
         for i in range(count):
             out[i] = <real>-tile[i]
         sums[0] -= dot(gradient, tile, count)
-        sums[1] = max(sums[1], peak(out, count))
+        sums[1] = max(sums[1], largest_magnitude(out, count))
     else:
         for i in range(count):
             tile[i] = 0

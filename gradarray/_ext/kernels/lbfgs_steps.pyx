@@ -99,8 +99,8 @@ cdef void run_tile(Job* job, Totals* totals, int64_t start, int64_t count, real*
         for i in range(count):
             direction[i] = point[i] - x[i]
             x[i] = point[i]
-        totals.peaks[0] = max(totals.peaks[0], peak(direction, count))
-        totals.peaks[1] = max(totals.peaks[1], peak(x, count))
+        totals.peaks[0] = max(totals.peaks[0], largest_magnitude(direction, count))
+        totals.peaks[1] = max(totals.peaks[1], largest_magnitude(x, count))
     elif job.operation == DIFFERENCE:
         for i in range(count):
             value = gradient[i]
@@ -133,7 +133,7 @@ cdef void run_tile(Job* job, Totals* totals, int64_t start, int64_t count, real*
             direction[i] = 0 if blocked else value
         widen(direction, <real*>NULL, count, tile)
         totals.sums[0] += dot(gradient, tile, count)
-        totals.peaks[0] = max(totals.peaks[0], peak(direction, count))
+        totals.peaks[0] = max(totals.peaks[0], largest_magnitude(direction, count))
 
 
 cdef void run_block(void* argument, int64_t block) noexcept nogil:

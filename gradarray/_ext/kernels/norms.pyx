@@ -33,20 +33,6 @@ cdef inline double joined(double first, double second) noexcept nogil:
     return first + second if first != first or second != second else hypot(first, second)
 
 
-cdef double largest_magnitude(const real* tile, int64_t count) noexcept nogil:
-    # Compared as integers, magnitudes keep their order, NaN comes on top, and the loop vectorises.
-    cdef int32_t narrow = 0
-    cdef int64_t i, wide = 0
-    if real is float:
-        for i in range(count):
-            narrow = max(narrow, <int32_t>(float_bits(tile[i]) & 0x7FFFFFFF))
-        return bits_float(narrow)
-    else:
-        for i in range(count):
-            wide = max(wide, (<int64_t*>tile)[i] & 0x7FFFFFFFFFFFFFFFLL)
-        return (<double*>&wide)[0]
-
-
 cdef double scaled_norm(const real* tile, int64_t count) noexcept nogil:
     cdef double peak = largest_magnitude(tile, count), total = 0
     cdef int64_t i

@@ -69,20 +69,6 @@ cdef inline double dot(const real* first, const double* second, int64_t count) n
     return total
 
 
-cdef inline double peak(const real* values, int64_t count) noexcept nogil:
-    """The largest magnitude. Compared as integers, magnitudes keep their order and vectorise."""
-    cdef int32_t narrow = 0
-    cdef int64_t i, wide = 0
-    if real is float:
-        for i in range(count):
-            narrow = max(narrow, (<int32_t*>values)[i] & <int32_t>0x7FFFFFFF)
-        return bits_float(narrow)
-    else:
-        for i in range(count):
-            wide = max(wide, (<int64_t*>values)[i] & 0x7FFFFFFFFFFFFFFFLL)
-        return (<double*>&wide)[0]
-
-
 cdef inline void widen(const real* values, const real* weights, int64_t count, double* out) noexcept nogil:
     """`values * weights`, where NULL weights are ones."""
     cdef int64_t i

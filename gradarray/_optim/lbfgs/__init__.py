@@ -1,6 +1,6 @@
 """L-BFGS: the stepwise optimizer and `minimize`, which share a history and a line search."""
 
-from .minimize import minimize
+from .minimizer import minimize
 from .optimizer import LBFGS
 from .result import Result, StopReason
 

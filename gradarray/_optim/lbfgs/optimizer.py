@@ -7,15 +7,17 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeAlias
 
 from ... import _scalars
-from ..._errors import CheckpointError, InvalidArgumentError, InvalidScalarError
+from ..._errors import InvalidArgumentError
 from ..._libraries import Array
-from ..._parameters import Parameters, as_parameters
-from ..._state import State, Stateful, check_keys, check_kind, check_source, copy_into
+from ..._parameters import Parameters
+from ..._state import State, Stateful
 from ..._tree import Tree
+from ..trainer import Trainer
 from . import result as stops
 from .history import History
 from .line_search import Outcome, Trial, search
 from .packing import Packing, split_pair
+from .progress import Progress, plan_progress
 from .result import Result, Stop, StopReason
 from .walk import Walk
 
@@ -32,7 +34,7 @@ _SMALL_GRADIENT = Stop(StopReason.CONVERGED, "the gradient is within tolerance_g
 _SMALL_CHANGE = Stop(StopReason.CONVERGED, "the change is within tolerance_change")
 
 
-class LBFGS(Stateful):
+class LBFGS(Trainer, Stateful):
     """Limited-memory BFGS, a few iterations at a call. To run to convergence, see `minimize`.
 
     The arguments and iterates are those of `torch.optim.LBFGS`, except that `max_eval` is never
@@ -71,7 +73,7 @@ class LBFGS(Stateful):
         history_size: int = 100,
         line_search_fn: str | None = None,
     ) -> None:
-        self.lr = lr
+        super().__init__(params, lr)
         self._max_iter = _scalars.integer("max_iter", max_iter)
         if max_eval is None:
             max_eval = max(self._max_iter * 5 // 4, self._max_iter + 1)
@@ -84,19 +86,8 @@ class LBFGS(Stateful):
                 f"line_search_fn must be None or 'strong_wolfe', got {line_search_fn!r}"
             )
         self._searches = line_search_fn is not None
-        self._params = as_parameters(params)
-        self._params._check_updatable()
         self._packing = Packing(self._params)
         self.reset()
-
-    @property
-    def lr(self) -> float:
-        """The first step length tried in each iteration."""
-        return self._lr
-
-    @lr.setter
-    def lr(self, value: float) -> None:
-        self._lr = _scalars.in_range("lr", value)
 
     @property
     def params(self) -> Tree:
@@ -105,14 +96,7 @@ class LBFGS(Stateful):
 
     def reset(self) -> None:
         """Forget the history, so that the next iteration is like the first."""
-        self._history = History(self._history_size)
-        self._iterations = 0
-        self._loss: float | None = None
-        # The last step and the gradient before it, until the gradient after it makes them a pair.
-        self._last_step: Array | None = None
-        self._last_gradient: Array | None = None
-        # What a search that used a whole call's evaluations in vain learnt about the step length.
-        self._backoff = 1.0
+        self._progress = Progress(History(self._history_size))
 
     def step(self, closure: Closure, lr: float | None = None) -> Result:
         """Make up to `max_iter` iterations, and leave the final point in the parameters.
@@ -126,10 +110,11 @@ class LBFGS(Stateful):
             raise InvalidArgumentError(
                 f"closure must be a function that returns (loss, grads), got {closure!r}"
             )
-        lr = self._lr if lr is None else _scalars.in_range("lr", lr)
-        packing = self._packing
-
-        calls = itertools.count()
+        for name, array in self._params._trainable.items():
+            if self._packing.library.is_read_only(array):
+                raise InvalidArgumentError(f"{name!r} has become read-only")
+        lr, calls = self._rate(lr), itertools.count()
+        packing, progress = self._packing, self._progress
 
         def evaluate(point: Array) -> tuple[Any, Tree]:
             # The first point is the one that the parameters hold.
@@ -137,8 +122,8 @@ class LBFGS(Stateful):
                 self._write(point)
             return split_pair(closure(self._params.tree), "the closure")
 
-        walk = Walk(packing, self._history, evaluate, packing.pack(self._params._trainable))
-        iterations_before = self._iterations
+        walk = Walk(packing, progress.history, evaluate, packing.pack(self._params._trainable))
+        iterations_before = progress.iterations
         try:
             stop = self._iterate(walk, lr)
             # The gradient may be a view of the parameters, which are about to be written.
@@ -146,7 +131,7 @@ class LBFGS(Stateful):
         finally:
             if walk.direction is not None:
                 self._write(walk.x)
-        iterations = self._iterations - iterations_before
+        iterations = progress.iterations - iterations_before
         return Result(self._params.tree, walk.loss, jac, iterations, walk.evaluations, *stop)
 
     def _write(self, vector: Array) -> None:
@@ -159,7 +144,7 @@ class LBFGS(Stateful):
             self._params = self._params._replaced(parts)
 
     def _iterate(self, walk: Walk, lr: float) -> Stop:
-        steepest = walk.start()
+        progress, steepest = self._progress, walk.start()
         if not math.isfinite(steepest):
             return stops.NON_FINITE_START
         if not self._packing.size:
@@ -174,8 +159,8 @@ class LBFGS(Stateful):
                 return stops.NON_FINITE_STEP
             if slope > -self._tolerance_change or slope == 0:
                 return _SMALL_CHANGE
-            length, start = lr * self._backoff, walk.loss
-            if self._iterations == 0:
+            length, start = lr * progress.backoff, walk.loss
+            if progress.iterations == 0:
                 length *= min(1.0, 1 / walk.norm(walk.gradient, 1))
             outcome = self._find_step(walk, slope, reach, length)
             spent = walk.evaluations >= self._max_eval
@@ -183,7 +168,7 @@ class LBFGS(Stateful):
                 walk.latest = walk.gradient
                 if spent and iteration == 0 and length > 0:
                     # Otherwise the next call would repeat this one exactly.
-                    self._backoff *= outcome.next_length / length
+                    progress.backoff *= outcome.next_length / length
                 if outcome.trials[-1].rise == math.inf:
                     return stops.NON_FINITE_STEP
                 return (
@@ -192,8 +177,9 @@ class LBFGS(Stateful):
                     else self._judge_small_change(walk, slope, reach)
                 )
             stride, _ = walk.accept(outcome)
-            self._last_step, self._last_gradient = walk.direction, walk.gradient
-            self._iterations, self._loss, self._backoff = self._iterations + 1, walk.loss, 1.0
+            progress.last_step, progress.last_gradient = walk.direction, walk.gradient
+            progress.iterations += 1
+            progress.loss, progress.backoff = walk.loss, 1.0
             if walk.norm(walk.latest, math.inf) <= self._tolerance_grad:
                 return _SMALL_GRADIENT
             if stride <= self._tolerance_change or abs(walk.loss - start) < self._tolerance_change:
@@ -203,11 +189,12 @@ class LBFGS(Stateful):
         return stops.OUT_OF_ITERATIONS
 
     def _aim(self, walk: Walk) -> tuple[float, float]:
-        if self._last_step is None:
+        progress = self._progress
+        if progress.last_step is None:
             walk.adopt_gradient()
         else:
-            walk.direction, walk.gradient = self._last_step, self._last_gradient
-            self._last_step = self._last_gradient = None
+            walk.direction, walk.gradient = progress.last_step, progress.last_gradient
+            progress.last_step = progress.last_gradient = None
             walk.learn(_LEAST_CURVATURE if self._history_size else math.inf)
         walk.latest = walk.gradient
         return walk.aim()
@@ -242,9 +229,6 @@ class LBFGS(Stateful):
         new.load_state_dict(self._live_state())
         return new
 
-    def __repr__(self) -> str:
-        return f"LBFGS({len(self._params._trainable)} parameters, lr={self.lr:g})"
-
     def _held_params(self) -> Mapping[str, Array]:
         return self._params
 
@@ -252,67 +236,13 @@ class LBFGS(Stateful):
         self._params = self._params._replaced(arrays)
 
     def _live_state(self) -> State:
-        history = self._history
-        pairs = zip(history.steps, history.changes, strict=True)
-        return {
-            "kind": "LBFGS",
-            "layout": self._layout(),
-            "iterations": self._iterations,
-            "loss": self._loss,
-            "gamma": history.gamma,
-            "backoff": self._backoff,
-            "last_step": self._last_step,
-            "last_gradient": self._last_gradient,
-            "history": {str(age): {"s": s, "y": y} for age, (s, y) in enumerate(pairs)},
-        }
-
-    def _layout(self) -> State:
-        """Where each parameter lies in the vectors, so that they cannot be loaded scrambled."""
-        shapes = self._packing.shapes.items()
-        return {name: f"{place}:{list(shape)}" for place, (name, shape) in enumerate(shapes)}
+        return self._progress.state(self._packing)
 
     def _plan_restore(self, state: Mapping[str, Any]) -> Callable[[], None]:
-        packing = self._packing
-        check_kind(state, "LBFGS")
-        check_keys("the state of LBFGS", state, self._live_state())
-        check_keys("the state's parameters", state["layout"], self._layout())
-        for name, expected in self._layout().items():
-            if (found := state["layout"][name]) != expected:
-                raise CheckpointError(
-                    f"the position and shape of {name!r} must be {expected}, got {found}"
-                )
-        try:
-            iterations = _scalars.integer("iterations", state["iterations"])
-            gamma = _scalars.positive("gamma", state["gamma"])
-            backoff = _scalars.in_range("backoff", state["backoff"])
-            loss = None if state["loss"] is None else _scalars.real("loss", state["loss"])
-        except InvalidScalarError as error:
-            raise CheckpointError(f"in the state of LBFGS, {error}") from None
-        stored = state["history"]
-        ages = tuple(map(str, range(len(stored)))) if isinstance(stored, Mapping) else ()
-        check_keys("the history", stored, ages)
-        for age in ages:
-            check_keys(f"pair {age} of the history", stored[age], ("s", "y"))
-            for key in "sy":
-                check_source(
-                    f"{key} of pair {age}", stored[age][key], (packing.size,), packing.dtype
-                )
-        pending = {key: state[key] for key in ("last_step", "last_gradient")}
-        if all(source is None for source in pending.values()):
-            pending = {}
-        for key, source in pending.items():
-            check_source(key, source, (packing.size,), packing.dtype)
+        load = plan_progress(state, self._packing, self._history_size)
 
         def restore() -> None:
-            self.reset()
-            for age in ages[max(0, len(ages) - self._history_size) :]:
-                self._history.push(*(copy_into(packing.zeros(), stored[age][key]) for key in "sy"))
-            if self._history_size:
-                self._history.gamma = gamma
-            self._iterations, self._loss, self._backoff = iterations, loss, backoff
-            if pending:
-                self._last_step, self._last_gradient = (
-                    copy_into(packing.zeros(), source) for source in pending.values()
-                )
+            self.reset()  # frees the old history before the new one is filled
+            self._progress = load()
 
         return restore

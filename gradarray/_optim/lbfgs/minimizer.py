@@ -50,7 +50,7 @@ def minimize(
     Args:
         fun: Called as `fun(x, *args)` with new arrays in the structure of `x0`. Returns the loss.
         x0: The start, which is not changed: an array or a tree. Integers and a flat list of
-            numbers become float64. To hold some leaves fixed, pass `Parameters` with `frozen`.
+            numbers become float64. In a `Parameters`, frozen leaves stay fixed, as integers do.
         args: Further arguments of `fun` and `jac`.
         jac: `None` to differentiate `fun`; `True` if `fun` returns `(loss, gradient)`; or a
             function, called like `fun`, that returns the gradient.

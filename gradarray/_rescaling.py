@@ -1,0 +1,104 @@
+"""Casting, scaling and clipping named gradients. Results are in new memory."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import _scalars
+from ._backends import multiplied
+from ._entries import Entry, check_entry, label_for, summed, values_of, with_values
+from ._errors import InvalidDTypeError, InvalidScalarError
+from ._libraries import Array, dtype_name, library_of
+from ._norms import clip_factor, entries_norm
+from ._parameters import Parameters
+from ._sparse import SparseRows, check_float
+
+
+def work_dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str):
+        name = dtype
+    else:
+        name = getattr(dtype, "__name__", None) or str(dtype).rpartition(".")[2]
+    if name not in ("float32", "float64"):
+        raise InvalidDTypeError(f"the work dtype must be float32 or float64, got {dtype!r}")
+    return name
+
+
+def rounded_scalar(name: str, value: Any, dtype: str) -> float:
+    with np.errstate(all="ignore"):
+        rounded = float(np.asarray(_scalars.real(name, value)).astype(dtype))
+    if not math.isfinite(rounded):
+        raise InvalidScalarError(f"{name} must be finite in {dtype}, got {value!r}")
+    return rounded
+
+
+def cast(entries: Mapping[str, Entry], params: Parameters, dtype: str) -> dict[str, Entry]:
+    """Entries that fit the parameters, in `dtype`, with each tied group's summed."""
+    groups: dict[str, list[Entry]] = {}
+    for name in params:
+        if name in entries:
+            values = values_of(entries[name])
+            library = library_of(values)
+            if not library.has(dtype, library.device(values)):
+                raise InvalidDTypeError(f"{label_for(name)} is on a device without {dtype}")
+            check_entry(name, entries[name])
+            groups.setdefault(params._first_name[name], []).append(entries[name])
+    return {name: summed(group, dtype) for name, group in groups.items()}
+
+
+def apply(
+    operation: Callable[[Array, Array], Array], entries: dict[str, Entry], scalar: float
+) -> dict[str, Entry]:
+    """Apply an in-place operator to what `cast` has returned."""
+    for name, entry in entries.items():
+        values = values_of(entry)
+        library = library_of(values)
+        # Given a Python number, some devices multiply by its reciprocal.
+        operand = library.asarray(scalar, dtype_name(values), library.device(values))
+        if not library.mutable:
+            # JAX does so for a 0-d array too.
+            operand = library.xp.full_like(values, scalar)
+        with np.errstate(all="ignore"):
+            values = operation(values, operand)
+        sparse = isinstance(entry, SparseRows)
+        entries[name] = SparseRows(entry.indices, values, entry.shape) if sparse else values
+    return entries
+
+
+def clipped_by_norm(entries: Mapping[str, Entry], max_norm: float) -> dict[str, Entry]:
+    factor = clip_factor(entries_norm(entries, 2), max_norm)
+
+    def clip(dtype: str, values: Array) -> Array:
+        library = library_of(values)
+        return library.astype(multiplied(library.widen(values), factor), dtype)
+
+    return _mapped(clip, entries)
+
+
+def clipped_by_value(entries: Mapping[str, Entry], limit: float) -> dict[str, Entry]:
+    return _mapped(partial(_clamp, limit), entries)
+
+
+def _mapped(
+    function: Callable[[str, Array], Array], entries: Mapping[str, Entry]
+) -> dict[str, Entry]:
+    """`function(dtype, values)` of each entry. Repeated rows may cancel, so are summed first."""
+    mapped = {}
+    for name, entry in entries.items():
+        values = values_of(entry)
+        check_float(label_for(name), values)
+        merged = entry._merged(label_for(name)) if isinstance(entry, SparseRows) else entry
+        mapped[name] = with_values(merged, partial(function, dtype_name(values)))
+    return mapped
+
+
+def _clamp(limit: float, dtype: str, values: Array) -> Array:
+    library = library_of(values)
+    wide = library.widen(values)
+    bound = library.asarray(
+        float(np.asarray(limit).astype(dtype_name(wide))), dtype_name(wide), library.device(wide)
+    )
+    return library.astype(library.xp.minimum(library.xp.maximum(wide, -bound), bound), dtype)

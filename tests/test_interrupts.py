@@ -1,0 +1,71 @@
+"""Real signals, sent to a process that is stepping or minimising."""
+
+import pytest
+from processes import python
+
+
+def test_a_signal_never_leaves_a_step_half_done():
+    code = """
+        import os, signal, threading, torch
+        import gradarray as ga, gradarray.torch
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        params = {str(i): torch.zeros(20_000) for i in range(20)}
+        for param in params.values():
+            param.grad = torch.ones(20_000)
+        grads = {name: param.grad for name, param in params.items()}
+        combined = ga.combine(*(ga.SGD({name: param}, lr=1) for name, param in params.items()))
+        adapter = gradarray.torch.SGD([{"params": [param]} for param in params.values()], lr=1)
+        torn = 0
+        for step in (lambda: combined.step(grads), adapter.step):
+            for number in (signal.SIGINT, signal.SIGTERM) * 10:
+                try:
+                    threading.Timer(0.01, os.kill, (os.getpid(), number)).start()
+                    while True:
+                        step()
+                except KeyboardInterrupt:
+                    torn += len({param[0].item() for param in params.values()}) > 1
+        print(torn, params["0"][0].item() < 0)
+    """
+    assert python(code) == "0 True"
+
+
+def test_a_child_forked_during_a_step_hears_signals():
+    code = """
+        import os, signal
+        from gradarray._ext.interrupts import uninterrupted
+
+        def fork():
+            if (child := os.fork()) == 0:
+                signal.raise_signal(signal.SIGTERM)
+                os._exit(0)
+            return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+        print(uninterrupted(fork) == -signal.SIGTERM)
+    """
+    assert python(code) == "True"
+
+
+@pytest.mark.parametrize("jac", [None, True])
+def test_ctrl_c_stops_minimize_before_its_next_evaluation(jac):
+    code = f"""
+        import signal, numpy as np, gradarray as ga
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        scales, calls = np.logspace(0, 8, 1000), 0
+
+        def fun(x):
+            global calls
+            calls += 1
+            if calls == 20:
+                signal.raise_signal(signal.SIGINT)
+            loss = np.sum(scales * x**4)
+            return (loss, 4 * scales * x**3) if {jac} else loss
+
+        try:
+            ga.minimize(fun, np.ones(1000), jac={jac})
+        except KeyboardInterrupt:
+            print(calls)
+    """
+    assert python(code) == "20"

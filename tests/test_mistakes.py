@@ -1,0 +1,62 @@
+"""Likely slips get the library's own error, which names the cause."""
+
+import io
+
+import numpy as np
+import pytest
+import torch
+from processes import python
+
+import gradarray as ga
+import gradarray.torch
+
+TABLE = np.ones((3, 2))
+
+MISTAKES = {
+    "has no shape yet": lambda: ga.Adam(torch.nn.LazyLinear(3).named_parameters()),
+    "unknown parameters": lambda: ga.RowAdagrad(TABLE).accumulator(TABLE),
+    "equal lengths": lambda: ga.SparseRows([[1], [1, 2]], np.ones(2), (3,)),
+    "lists of indices": lambda: ga.embedding(TABLE, [[1], [1, 2]]),
+    "names takes strings, got NoneType": lambda: ga.Gradients({"w": TABLE}).retain(None),
+    "frozen takes strings, got ndarray": lambda: ga.Parameters({"w": TABLE}, frozen=TABLE),
+    "file's name, got BytesIO": lambda: ga.save(io.BytesIO(), params=TABLE),
+    "file's name, got int": lambda: ga.load(987),
+    "max_norm cannot be set on SGD": lambda: setattr(ga.SGD(TABLE), "max_norm", 1),
+    "max_iter cannot be set on LBFGS": lambda: setattr(ga.LBFGS(TABLE), "max_iter", 1),
+    "decay cannot be set": lambda: setattr(ga.combine(ga.RowAdagrad(TABLE)), "decay", 0.5),
+    "had no grad_scale": lambda: ga.LossScaler().update(ga.SGD(TABLE).step({}, max_norm=1)),
+    "no argnums": lambda: ga.grad(np.dot, 1),
+    "being a NumPy scalar": lambda: ga.Adam({"mu": TABLE.mean()}),
+    "pass named_parameters": lambda: ga.SGD(torch.nn.Linear(1, 1).parameters()).step({"w": TABLE}),
+    "not a mask": lambda: ga.Parameters({"a": TABLE}, frozen={"a": False}),
+    "must be real": lambda: ga.vjp(np.sin, TABLE)[1](1j * TABLE),
+    "closure must be a function": lambda: gradarray.torch.LBFGS([torch.ones(1)]).step(None),
+    "list of sequences": lambda: ga.grad(lambda x: x[[[0], [1]]].sum())(torch.ones(2, 2)),
+    "retstep": lambda: ga.grad(lambda x: np.linspace(x, 1, retstep=True))(0.5),
+    "plain array.*jac": lambda: ga.minimize(lambda x: np.zeros(2).fill(x[0]), [1.0]),
+    "mapping, got NoneType": lambda: gradarray.torch.SGD([torch.ones(1)]).load_state_dict(None),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_the_cause_is_named(message):
+    with pytest.raises(ga.GradArrayError, match=message):
+        MISTAKES[message]()
+
+
+def test_a_sharded_parameter_is_refused():
+    code = """
+        import jax, gradarray as ga
+        sharding = jax.NamedSharding(jax.make_mesh((2,), ("a",)), jax.P("a"))
+        try:
+            ga.Adam({"w": jax.device_put(jax.numpy.ones(4), sharding)})
+        except ga.InvalidArgumentError as error:
+            print(error)
+    """
+    two_devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert python(code, **two_devices).startswith("'w' is sharded")
+
+
+def test_clipping_asked_of_one_group_is_warned_about():
+    with pytest.warns(UserWarning, match="max_norm in a group has no effect"):
+        gradarray.torch.SGD([{"params": [torch.ones(1)], "max_norm": 1.0}])
