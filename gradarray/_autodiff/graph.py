@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from .._errors import NotDifferentiableError
+from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
 from .._libraries import FLOATS, HALVES, NUMPY, Library, work_dtype
 
@@ -23,10 +24,10 @@ class Memory(enum.IntEnum):
     BORROWED = 2  # anything
 
 
-class Kind:
+class Kind(KindFields):
     """The library and dtype of a traced array. There is one object for each combination."""
 
-    __slots__ = ("dtype", "half", "library", "name", "nested", "ordinary", "weak", "work")
+    __slots__ = ("half", "name", "nested", "weak")
 
     def __init__(self, library: Library, name: str, nested: bool, weak: bool = False) -> None:
         self.library, self.name, self.dtype = library, name, library.dtype(name)

@@ -38,6 +38,7 @@ class Primitive(Operation):
         memory: Memory = Memory.FRESH,
         moves: bool = False,
     ) -> None:
+        super().__init__(forward)
         self.rules, self.memory, self.moves = rules, memory, moves
         self.simple, self.forward_in = type(self) is Primitive, {}
         self._name_or_function = forward

@@ -5,6 +5,12 @@ _Sum = TypeVar("_Sum", bound=Sum)
 _Edges = Sequence[tuple[Node, Callable[[Any], Any]]]
 _Method = Callable[[Any, Any], Any]
 
+class KindFields:
+    library: Any
+    dtype: Any
+    work: Any
+    ordinary: bool
+
 class Node:
     order: int
     level: float
@@ -26,6 +32,7 @@ class Operation:
     rules: tuple[Callable[..., Callable[[Any], Any]], ...]
     memory: int
     simple: bool
+    def __init__(self, forward: str | Callable[..., Any]) -> None: ...
     def __call__(self, *operands: Any, **options: Any) -> Any: ...
 
 class Sum:
@@ -38,6 +45,13 @@ class Sum:
     def add(self, part: Any, owned: bool) -> None: ...
 
 def operator_methods(operation: Operation) -> tuple[_Method, _Method]: ...
+def ufunc_method(
+    operations: dict[Any, Operation], otherwise: Callable[..., Any]
+) -> Callable[..., Any]: ...
+def sum_rule(z: Any, x: Any, y: Any) -> Callable[[Any], Any]: ...
+def left_factor_rule(z: Any, x: Any, y: Any) -> Callable[[Any], Any]: ...
+def right_factor_rule(z: Any, x: Any, y: Any) -> Callable[[Any], Any]: ...
+def tanh_rule(y: Any, x: Any) -> Callable[[Any], Any]: ...
 def propagate(
     pending: dict[int, _Sum],
     release: bool,

@@ -5,9 +5,17 @@ Only the common cases are here. The subclasses in `_autodiff` supply the rest.
 
 cimport cython
 from cpython.object cimport Py_TYPE, PyObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t
 
+import operator
 from heapq import heappop, heappush
+
+from numpy import subtract
+
+include "small_arrays.pxi"
+include "pulls.pxi"
 
 # The values of `Memory`.
 cdef enum:
@@ -20,21 +28,32 @@ cdef tuple NO_ARGUMENTS = ()
 cdef int64_t last_order = 0
 
 
+cdef dict ARITHMETIC = {operator.add: SUM, operator.sub: DIFFERENCE, operator.mul: PRODUCT}
+
+
+cdef class KindFields:
+    """What the compiled paths read of a `Kind`."""
+
+    cdef public object library, dtype, work
+    cdef public bint ordinary
+
+
 # The trashcan frees a long chain without recursion.
 @cython.final
 @cython.trashcan(True)
 cdef class Node:
     """A recorded value. A leaf has no edges; a node that has been released has None."""
 
-    cdef readonly object order, kind, shape
+    cdef readonly object order, shape
+    cdef readonly KindFields kind
     cdef readonly double level
     cdef public object edges
     cdef int memory
 
-    def __init__(self, double level, kind, shape, edges, int memory):
+    def __init__(self, double level, KindFields kind not None, shape, edges, int memory):
         self.fill(level, kind, shape, edges, memory)
 
-    cdef inline void fill(self, double level, kind, shape, edges, int memory):
+    cdef inline void fill(self, double level, KindFields kind, shape, edges, int memory):
         global last_order
         last_order -= 1
         self.order = last_order
@@ -58,11 +77,6 @@ cdef inline instance_like(other):
     return Py_TYPE(other).tp_new(type(other), <PyObject*>NO_ARGUMENTS, NULL)
 
 
-cdef inline bint same(dtype, other) except -1:
-    # Comparing two NumPy dtypes is slow, and equal ones are nearly always one object.
-    return dtype is other or dtype == other
-
-
 cdef inline apply(function, tuple arguments, dict options):
     return function(*arguments, **options) if options else function(*arguments)
 
@@ -70,10 +84,19 @@ cdef inline apply(function, tuple arguments, dict options):
 cdef Recorded beside(Recorded like, result, edges, int memory):
     """A traced result of the kind and level of `like`."""
     cdef Node node = Node.__new__(Node)
-    node.fill(like._node.level, like._node.kind, result.shape, edges, memory)
+    shape = like._node.shape
+    if not (cnp.PyArray_CheckExact(result) and has_shape(result, shape)):
+        shape = result.shape
+    node.fill(like._node.level, like._node.kind, shape, edges, memory)
     cdef Recorded traced = instance_like(like)
     traced._value, traced._node = result, node
     return traced
+
+
+cdef inline void put(tuple items, Py_ssize_t position, item):
+    """Fill an empty place of a new tuple."""
+    Py_INCREF(item)
+    PyTuple_SET_ITEM(items, position, item)
 
 
 cdef inline bint is_number(value):
@@ -88,6 +111,10 @@ cdef class Operation:
     cdef public int memory
     # Whether it has one result, and a rule for each operand.
     cdef public bint simple
+    cdef Arithmetic arithmetic
+
+    def __init__(self, forward):
+        self.arithmetic = ARITHMETIC.get(forward, NO_ARITHMETIC)
 
     def __call__(self, *operands, **options):
         return self.call(operands, options)
@@ -95,8 +122,10 @@ cdef class Operation:
     cdef call(self, tuple operands, dict options):
         cdef Recorded first = None
         cdef Node node
+        cdef Py_ssize_t position, traced = 0
         for operand in operands:
             if isinstance(operand, Recorded):
+                traced += 1
                 node = (<Recorded>operand)._node
                 if first is None:
                     first = <Recorded>operand
@@ -104,29 +133,34 @@ cdef class Operation:
                     return self._call_mixed(operands, options)
         if first is None:
             return self._call_plain(operands, options)
-        kind = first._node.kind
+        cdef KindFields kind = first._node.kind
         if not (self.simple and kind.ordinary):
             return self._call_mixed(operands, options)
-        cdef list values = [], edges = []
-        for operand in operands:
+        cdef tuple values = PyTuple_New(len(operands))
+        for position, operand in enumerate(operands):
             if isinstance(operand, Recorded):
-                values.append((<Recorded>operand)._value)
-            elif is_number(operand):
-                values.append(operand)
-            elif type(operand) is type(first._value) and same(operand.dtype, kind.dtype):
-                values.append(kind.library.detach(operand))
-            else:
-                return self._call_mixed(operands, options)
-        forward = self.forward_in.get(kind.library) or self._forward(kind.library)
-        result = apply(forward, tuple(values), options)
-        if type(result) is not type(first._value) or not same(result.dtype, kind.dtype):
+                operand = (<Recorded>operand)._value
+            elif not is_number(operand):
+                if type(operand) is not type(first._value) or not has_dtype(operand, kind.dtype):
+                    return self._call_mixed(operands, options)
+                if not cnp.PyArray_CheckExact(operand):
+                    operand = kind.library.detach(operand)
+            put(values, position, operand)
+        result = None
+        if self.arithmetic != NO_ARITHMETIC and len(values) == 2 and not options:
+            result = short_result(self.arithmetic, values[0], values[1])
+        if result is None:
+            forward = self.forward_in.get(kind.library) or self._forward(kind.library)
+            result = apply(forward, values, options)
+        if type(result) is not type(first._value) or not has_dtype(result, kind.dtype):
             return self._record(first._node.level, result, operands, values, options)
-        cdef tuple arguments = (result, *values)
-        cdef Py_ssize_t position
-        for position in range(len(operands)):
-            if isinstance(operands[position], Recorded):
+        cdef tuple arguments = (result,) + values, edges = PyTuple_New(traced)
+        traced = 0
+        for position, operand in enumerate(operands):
+            if isinstance(operand, Recorded):
                 pull = apply(self.rules[position], arguments, options)
-                edges.append(((<Recorded>operands[position])._node, pull))
+                put(edges, traced, ((<Recorded>operand)._node, pull))
+                traced += 1
         return beside(first, result, edges, self.memory)
 
 
@@ -142,6 +176,20 @@ def operator_methods(Operation operation):
         return operation.call((other, self), no_options)
 
     return forward, reflected
+
+
+@cython.binding(True)
+def ufunc_method(dict operations, otherwise):
+    """An `__array_ufunc__` that goes straight to the operations, for plain calls of their ufuncs."""
+    cdef dict no_options = {}
+
+    def array_ufunc(self, ufunc, method, /, *operands, **options):
+        operation = None if options or method != "__call__" else operations.get(ufunc)
+        if operation is None:
+            return otherwise(self, ufunc, method, *operands, **options)
+        return (<Operation?>operation).call(operands, no_options)
+
+    return array_ufunc
 
 
 cdef class Sum:
@@ -166,6 +214,8 @@ cdef class Sum:
             self.value, self.owned = self.value + part, False
         elif isinstance(part, Recorded):
             self.value, self.owned = part + self.value, False
+        elif (short := short_result(SUM, self.value, part)) is not None:
+            self.value, self.owned = short, True
         elif self.owned:
             self.value += part
         elif owned:
@@ -200,7 +250,7 @@ def propagate(dict pending, bint release, retain, deferred, fitted):
         g = total.value
         handed_on = total.owned and len(edges) == 1 and node.memory != BORROWED
         for parent, pull in edges:
-            part = pull(g)
+            part = (<Pull>pull).pull(g) if isinstance(pull, Pull) else pull(g)
             if part is None:
                 continue
             target = pending.get(parent.order)
@@ -210,7 +260,7 @@ def propagate(dict pending, bint release, retain, deferred, fitted):
                 heappush(heap, parent.order)
             if type(part) is not type(g) and isinstance(part, deferred):
                 part.add_to(target, handed_on)
-            elif part.shape != parent.shape or not same(part.dtype, parent.kind.work):
+            elif not (has_shape(part, parent.shape) and has_dtype(part, parent.kind.work)):
                 target.accumulate(fitted(part, parent), True)
             else:
                 target.accumulate(part, handed_on or (node.memory == FRESH and part is not g))

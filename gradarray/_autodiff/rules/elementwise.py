@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from ..._ext.tape import left_factor_rule, right_factor_rule, sum_rule, tanh_rule
 from ..._libraries import Array
 from ..graph import Pull
 from ..primitive import Primitive, Rule
@@ -48,7 +49,7 @@ _UNARY: dict[str, Rule] = {
     "sqrt": from_output(lambda g, y: g / (y + y)),
     "square": from_input(lambda g, x: g * (x + x)),
     "tan": from_output(lambda g, y: g * (1 + y * y)),
-    "tanh": lambda y, _: lambda g: g - g * y * y,
+    "tanh": tanh_rule,
     **dict.fromkeys(("ceil", "floor", "round", "sign", "trunc"), is_flat),
 }
 for _name, _rule in _UNARY.items():
@@ -59,11 +60,9 @@ for _name in ("positive", "conj", "real"):
     setattr(ops, _name, functools.partial(view, _same))
 ops.imag = Primitive("zeros_like", is_flat)
 
-ops.add = Primitive(operator.add, lambda z, x, y: identity, lambda z, x, y: identity)
-ops.subtract = Primitive(operator.sub, lambda z, x, y: identity, lambda z, x, y: operator.neg)
-ops.multiply = Primitive(
-    operator.mul, lambda z, x, y: lambda g: g * y, lambda z, x, y: lambda g: g * x
-)
+ops.add = Primitive(operator.add, sum_rule, sum_rule)
+ops.subtract = Primitive(operator.sub, sum_rule, lambda z, x, y: operator.neg)
+ops.multiply = Primitive(operator.mul, left_factor_rule, right_factor_rule)
 ops.divide = Primitive(
     operator.truediv, lambda z, x, y: lambda g: g / y, lambda z, x, y: lambda g: -g * z / y
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._ext.tape import Operation, ufunc_method
 from ..._libraries import Library
 from ..._libraries.fused import fused_for
 from ..registry import check_arguments, internal, into, no_rule, ops, would_drop
@@ -14,6 +15,8 @@ from ..traced import BUILDING_HINT, Traced, holds_traced, plain, size_of
 from . import numpy_names, torch_names
 
 _DIALECTS = {"numpy": numpy_names, "torch": torch_names}
+# The ufuncs met so far that need no more than one operation.
+_operations: dict[np.ufunc, Operation] = {}
 
 
 def _call(label: str, rule: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
@@ -58,6 +61,8 @@ def _array_ufunc(_: Traced, ufunc: np.ufunc, method: str, /, *args: Any, **kwarg
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     rule = numpy_names.function(name)
     if not kwargs and rule is not None:
+        if method == "__call__" and isinstance(rule, Operation):
+            _operations[ufunc] = rule
         return rule(*args)
     if holds_traced(kwargs.get("out")) and len(kwargs) == 1:
         return internal.overwrite(kwargs["out"][0], _call(f"np.{name}", rule, *args))
@@ -92,7 +97,7 @@ def _array(x: Traced, dtype: Any = None, copy: bool | None = None) -> np.ndarray
 
 for _name, _method in {
     "__array__": _array,
-    "__array_ufunc__": _array_ufunc,
+    "__array_ufunc__": ufunc_method(_operations, _array_ufunc),
     "__array_function__": _array_function,
     "__torch_function__": classmethod(_torch_function),
 }.items():

@@ -1,0 +1,53 @@
+# The commonest rules. Each pull is one object where a closure is three, and needs no frame to run.
+
+cdef class Pull:
+    """Passes the gradient on as it is. Subclasses use `kept`."""
+
+    cdef object kept
+
+    def __call__(self, g):
+        return self.pull(g)
+
+    cdef pull(self, g):
+        return g
+
+
+@cython.final
+cdef class Times(Pull):
+    cdef pull(self, g):
+        return multiply(g, self.kept)
+
+
+@cython.final
+cdef class ThroughTanh(Pull):
+    cdef pull(self, g):
+        lost = multiply(g, self.kept)
+        if cnp.PyArray_CheckExact(lost) and not is_short(lost):
+            return subtract(g, operator.imul(lost, self.kept), out=lost)
+        lost = multiply(lost, self.kept)
+        rest = short_result(DIFFERENCE, g, lost)
+        return g - lost if rest is None else rest
+
+
+cdef Pull UNCHANGED = Pull()
+
+
+cdef inline keeping(Pull pull, value):
+    pull.kept = value
+    return pull
+
+
+def sum_rule(z, x, y):
+    return UNCHANGED
+
+
+def left_factor_rule(z, x, y):
+    return keeping(Times.__new__(Times), y)
+
+
+def right_factor_rule(z, x, y):
+    return keeping(Times.__new__(Times), x)
+
+
+def tanh_rule(y, x):
+    return keeping(ThroughTanh.__new__(ThroughTanh), y)
