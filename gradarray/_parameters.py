@@ -43,8 +43,9 @@ class Parameters(Mapping[str, Array]):
         else:
             self._tree = settle(tree)
             self._arrays = named_leaves(self._tree)
-            untrained, self._first_name = _classify(self._arrays)
-        named = _matching(self._arrays, frozen) if frozen is not None else []
+            untrained = [name for name, leaf in self._arrays.items() if _is_untrained(name, leaf)]
+            self._first_name = _find_ties(self._arrays)
+        named = [] if frozen is None else _matching(self._arrays, frozen)
         self._freezes_by_name = bool(named) or getattr(tree, "_freezes_by_name", False)
         untrained += named
         frozen_groups = {self._first_name[name] for name in untrained}
@@ -53,6 +54,16 @@ class Parameters(Mapping[str, Array]):
             for name, array in self._arrays.items()
             if self._first_name[name] == name and name not in frozen_groups
         }
+
+    @classmethod
+    def _of_leaves(cls, arrays: dict[str, Array]) -> "Parameters":
+        """For leaves that are named already. `grad` comes here on every call."""
+        if not views.are_distinct_floats(arrays.values()):
+            return cls(arrays)
+        params = cls.__new__(cls)
+        params._tree = params._arrays = params._trainable = arrays
+        params._first_name, params._freezes_by_name = dict(zip(arrays, arrays, strict=True)), False
+        return params
 
     @property
     def tree(self) -> Tree:
@@ -134,14 +145,6 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     shown = ", ".join(map(repr, names[:most]))
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
-
-
-def _classify(arrays: dict[str, Array]) -> tuple[list[str], dict[str, str]]:
-    """The names that are frozen by nature, and each name's first name."""
-    # `grad` comes here on every call, usually with nothing to find.
-    if views.are_distinct_floats(arrays.values()):
-        return [], dict(zip(arrays, arrays, strict=True))
-    return [name for name, leaf in arrays.items() if _is_untrained(name, leaf)], _find_ties(arrays)
 
 
 def _is_untrained(name: str, leaf: Array) -> bool:

@@ -43,6 +43,9 @@ class Total(Sum):
     def result(self, dtype: str, *, last_use: bool = True) -> Entry:
         """The gradient in memory of its own, sparse if only rows have come."""
         library = self.node.kind.library
+        finished = self.owned and last_use and not self.rows and type(self.value) is np.ndarray
+        if finished and self.value.dtype == dtype:
+            return self.value
         if self.value is None and self.rows:
             alone = last_use and self.rows_owned and len(self.rows) == 1
             rows = self.rows[0] if alone else summed(self.rows)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,6 @@ from .registry import ops
 from .traced import Traced, plain
 
 
-class Leaf(NamedTuple):
-    """One trainable parameter of one recording."""
-
-    source: Any
-    node: Node
-
-
 class Argument:
     """A tree whose leaves are arrays, traced arrays or Python numbers."""
 
@@ -34,18 +27,15 @@ class Argument:
         else:
             self.tree = settle(tree)
             self.sources = named_leaves(self.tree)
-            stand_ins: dict[int, Array] = {}
-            self._params = Parameters(
-                {name: _stand_in(leaf, stand_ins) for name, leaf in self.sources.items()}
-            )
+            self._params = Parameters._of_leaves(_stand_ins(self.sources))
         self.first_name = self._params._first_name
 
     def has_floats(self) -> bool:
         params = self._params
         return bool(params._trainable) or any(dtype_name(a) in FLOATS for a in params.values())
 
-    def trace(self, level: float) -> tuple[Tree, dict[str, Leaf]]:
-        """The tree for the function to see, and its trainable leaves by first name."""
+    def trace(self, level: float) -> tuple[Tree, dict[str, Node]]:
+        """The tree for the function to see, and the nodes of its trainable leaves by first name."""
         traced = {name: _trace(level, self.sources[name]) for name in self._params._trainable}
 
         def replace(name: str, source: Any) -> Any:
@@ -54,8 +44,14 @@ class Argument:
                 return leaf
             return source if type(source) in (int, bool) else library_of(source).detach(source)
 
-        leaves = {name: Leaf(self.sources[name], leaf._node) for name, leaf in traced.items()}
-        return map_leaves(replace, self.tree), leaves
+        return map_leaves(replace, self.tree), {name: leaf._node for name, leaf in traced.items()}
+
+
+def _stand_ins(leaves: dict[str, Any]) -> dict[str, Any]:
+    if {Traced, float, int, bool}.isdisjoint(map(type, leaves.values())):
+        return leaves
+    made: dict[int, Array] = {}
+    return {name: _stand_in(leaf, made) for name, leaf in leaves.items()}
 
 
 def _stand_in(leaf: Any, stand_ins: dict[int, Array]) -> Any:
@@ -71,7 +67,9 @@ def _stand_in(leaf: Any, stand_ins: dict[int, Array]) -> Any:
 
 
 def _trace(level: float, source: Any) -> Traced:
-    if type(source) is Traced:
+    if type(source) is np.ndarray:
+        value, weak = source, False
+    elif type(source) is Traced:
         value, weak = value_at(level, source), source._node.kind.weak
     elif type(source) is float:
         value, weak = np.float64(source), True
@@ -84,7 +82,7 @@ def _trace(level: float, source: Any) -> Traced:
 
 def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None:
     """The gradient of a parameter that was traced as these nodes, in its own dtype."""
-    reached = [totals[node] for node in nodes if node in totals]
+    reached = list(filter(None, map(totals.get, nodes)))
     if not reached:
         return None
     kind = nodes[0].kind

@@ -48,9 +48,9 @@ class Primitive(Operation):
         found = operator.attrgetter(forward)(library.xp) if isinstance(forward, str) else forward
         return self.forward_in.setdefault(library, found)
 
-    def _call_plain(self, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    def _forward_for(self, *operands: Any) -> Callable[..., Any]:
         library = library_for(*operands)
-        return (self.forward_in.get(library) or self._forward(library))(*operands, **options)
+        return self.forward_in.get(library) or self._forward(library)
 
     def _call_mixed(self, operands: Sequence[Any], options: dict[str, Any]) -> Any:
         """The general case: several levels or dtypes, 16-bit values and Python floats."""
@@ -123,12 +123,19 @@ def record(level: float, result: Array, edges: Edges, memory: int, weak: bool = 
 
 
 def kind_of(value: Array, weak: bool = False) -> Kind:
+    if type(value) is np.ndarray and not weak:
+        return _numpy_kind(value.dtype)
     nested = type(value) is Traced
     library = value._node.kind.library if nested else find_library(value) or NUMPY
     name = library.dtype_name(value.dtype)
     if weak and library is NUMPY and name == "float64" and not value.shape:
         return WEAK[nested]
     return kind_for(library, name, nested)
+
+
+@functools.cache
+def _numpy_kind(dtype: np.dtype[Any]) -> Kind:
+    return kind_for(NUMPY, NUMPY.dtype_name(dtype), False)
 
 
 def _on_traced(pull: Pull, level: float) -> Pull:

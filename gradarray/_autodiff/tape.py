@@ -100,13 +100,13 @@ class Tape:
             contents = self._open_contents()
             level = max([enclosing_level.get(), *outer]) + _LEVEL_STEP
             level = max(level, contents.level or 0)
-            tree, leaves = argument.trace(level)
-            keys = {name: _key(name, leaf.source) for name, leaf in leaves.items()}
+            tree, nodes = argument.trace(level)
+            keys = {name: _key(name, argument.sources[name]) for name in nodes}
             contents.absorb(
                 _Contents(
                     level,
                     {n: keys[first] for n, first in argument.first_name.items() if first in keys},
-                    {keys[n]: _Watched(n, leaf.source, [leaf.node]) for n, leaf in leaves.items()},
+                    {keys[n]: _Watched(n, argument.sources[n], [nodes[n]]) for n in nodes},
                 )
             )
         return tree

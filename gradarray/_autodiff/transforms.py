@@ -39,7 +39,7 @@ class _Recording:
         self._level = next(_levels)
 
     def call(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        traced, self._leaves = self._argument.trace(self._level)
+        traced, self._nodes = self._argument.trace(self._level)
         token = enclosing_level.set(self._level)
         _running.add(self._level)
         try:
@@ -76,10 +76,10 @@ class _Recording:
         tree = self._argument.tree
 
         def gradient(name: str, source: Any) -> Any:
-            leaf = self._leaves.get(name)
-            found = None if leaf is None else gradient_of([leaf.node], totals)
-            if leaf is not None and release:
-                leaf.node.edges = None
+            node = self._nodes.get(name)
+            found = None if node is None else gradient_of([node], totals)
+            if node is not None and release:
+                node.edges = None
             if found is None and source is tree:
                 found = ops.zeros_like(source)
             if found is None or type(found) is Traced:

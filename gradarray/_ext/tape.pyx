@@ -112,6 +112,7 @@ cdef class Operation:
     # Whether it has one result, and a rule for each operand.
     cdef public bint simple
     cdef Arithmetic arithmetic
+    cdef object forward_in_numpy
 
     def __init__(self, forward):
         self.arithmetic = ARITHMETIC.get(forward, NO_ARITHMETIC)
@@ -132,7 +133,11 @@ cdef class Operation:
                 if node.kind is not first._node.kind or node.level != first._node.level:
                     return self._call_mixed(operands, options)
         if first is None:
-            return self._call_plain(operands, options)
+            if not (operands and cnp.PyArray_CheckExact(operands[0])):
+                return apply(self._forward_for(*operands), operands, options)
+            if self.forward_in_numpy is None:
+                self.forward_in_numpy = self._forward_for(operands[0])
+            return apply(self.forward_in_numpy, operands, options)
         cdef KindFields kind = first._node.kind
         if not (self.simple and kind.ordinary):
             return self._call_mixed(operands, options)

@@ -5,8 +5,10 @@ import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from ..._errors import InvalidArgumentError
-from ..._libraries import FLOATS, Array, find_library
+from ..._libraries import FLOATS, NUMPY, Array, find_library
 from ..._libraries.fused import Fused, fused_for
 from ..graph import Pull
 from ..registry import ops
@@ -29,7 +31,7 @@ def is_flat(*_: Any, **__: Any) -> Pull:
 
 
 def fused(x: Array) -> Fused:
-    return fused_for(library_for(x))
+    return fused_for(NUMPY if type(x) is np.ndarray else library_for(x))
 
 
 def axis_in(axis: int, ndim: int) -> int:
