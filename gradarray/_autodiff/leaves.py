@@ -67,6 +67,7 @@ def _stand_in(leaf: Any, stand_ins: dict[int, Array]) -> Any:
 
 
 def _trace(level: float, source: Any) -> Traced:
+    value: Array
     if type(source) is np.ndarray:
         value, weak = source, False
     elif type(source) is Traced:

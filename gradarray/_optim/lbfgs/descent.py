@@ -205,7 +205,8 @@ class Descent:
 
     def _is_vanishing(self, stride: float) -> bool:
         """Whether the loss and steps shrink towards 0, which only underflow would put an end to."""
-        self._longest_stride = max(self._longest_stride, stride)
+        if stride > self._longest_stride:
+            self._longest_stride = stride
         negligible, size = self._walk.precision**2, abs(self._walk.loss)
         return size <= negligible * abs(self._first_loss) and (
             stride <= negligible * self._longest_stride or size < float(self._limits.tiny)

@@ -7,6 +7,9 @@ import numpy as np
 from ..._backends.portable_lbfgs import PortableVectors
 from ..._libraries import Array
 
+# The table of products slides down its diagonal as pairs are dropped, and has this much room to.
+_SLACK = 32
+
 
 class History:
     """Steps s and gradient changes y, oldest first, over the initial estimate `gamma * diagonal`.
@@ -33,19 +36,17 @@ class History:
             return step, change
         self.steps.append(step)
         self.changes.append(change)
+        displaced = None, None
+        if len(self.steps) > self.capacity:
+            displaced = self.steps.pop(0), self.changes.pop(0)
+            self._products = self._products[1:, 1:]
         pairs = len(self.steps)
-        self._stale = min(self._stale + 1, self.capacity)
-        if pairs > self.capacity:
-            # Up one row and left one column, as a single move.
-            flat = self._products.ravel()
-            flat[:-pairs] = flat[pairs:]
-            return self.steps.pop(0), self.changes.pop(0)
+        self._stale += self._stale < pairs
         if pairs > len(self._products):
-            size = min(max(2 * pairs, 16), self.capacity)
-            grown = np.zeros((size, size))
+            grown = np.zeros((min(2 * pairs, self.capacity) + _SLACK,) * 2)
             grown[: pairs - 1, : pairs - 1] = self._products
             self._products = grown
-        return None, None
+        return displaced
 
     def forget_products(self) -> None:
         """They are taken over the free variables, so must be found again when those change."""

@@ -1,6 +1,5 @@
 """`minimize`: its arguments, and the function that it evaluates."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -83,14 +82,15 @@ def minimize(
     box = box_for(packing, bounds, lower, upper)
     objective = _with_gradient(fun, jac)
     args = args if isinstance(args, tuple) else (args,)
-    calls = itertools.count()
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
-        loss, grads = objective(packing.point_tree(point), *args)
+        pair = objective(packing.point_tree(point), *args)
+        if type(pair) is not tuple or len(pair) != 2:
+            pair = split_pair(pair, "with jac=True, fun")
         # Only at the start: elsewhere a bare constant may stand for "out of range".
-        if not next(calls) and packing.size and math.isfinite(loss_as_float(loss)):
-            _check_some_gradient(packing.params, grads, jac)
-        return loss, grads
+        if not walk.evaluations and packing.size and math.isfinite(loss_as_float(pair[0])):
+            _check_some_gradient(packing.params, pair[1], jac)
+        return pair
 
     def report(x: Array, gradient: Array, iterations: int, stop: Stop) -> Result:
         point, slopes = packing.point_tree(x), packing.gradient_tree(gradient)
@@ -117,6 +117,8 @@ def _start(x0: Parameters | Tree) -> Parameters:
         if len(x0._distinct()) < len(x0):
             raise InvalidArgumentError("x0 has tied parameters; LBFGS takes those, minimize not")
         return x0
+    if type(x0) is np.ndarray and x0.dtype.kind == "f":
+        return Parameters(x0)
     tree = np.array(x0, np.float64) if is_numbers(x0) else settle(x0)
     arrays = [v for v in named_leaves(tree).values() if not is_number(v) and find_library(v)]
     # Bare numbers join the arrays beside them.
@@ -142,7 +144,7 @@ def _start(x0: Parameters | Tree) -> Parameters:
 
 def _with_gradient(fun: Callable[..., Any], jac: Any) -> Callable[..., tuple[Any, Tree]]:
     if jac is True:
-        return lambda *arguments: split_pair(fun(*arguments), "with jac=True, fun")
+        return fun
     if callable(jac):
 
         def separately(x: Tree, *args: Any) -> tuple[Any, Tree]:

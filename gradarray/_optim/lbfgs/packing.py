@@ -27,7 +27,7 @@ class Packing:
         self.params = params
         arrays = params._trainable
         _check_one_place(arrays)
-        first = next(iter(arrays.values()), np.zeros(0))
+        first = next(iter(arrays.values())) if arrays else np.zeros(0)
         self.library = library_of(first)
         self.device = self.library.device(first)
         self.shapes = {name: tuple(array.shape) for name, array in arrays.items()}
@@ -51,6 +51,8 @@ class Packing:
     def pack(self, arrays: Mapping[str, Array]) -> Array:
         """A new vector, with zeros for names that are missing."""
         library, xp = self.library, self.library.xp
+        if self._is_flat and BARE_NAME in arrays:
+            return library.astype(arrays[BARE_NAME], self.dtype, copy=True)
         parts = [
             xp.reshape(library.astype(arrays[name], self.dtype), (-1,))
             if name in arrays
@@ -80,6 +82,8 @@ class Packing:
         return map_leaves(parts.get, self.params.tree)
 
     def gradient_tree(self, vector: Array) -> Tree:
+        if self._is_flat:
+            return vector
         parts = self.unpack(vector)
         return map_leaves(lambda name, _: parts.get(name), self.params.tree)
 

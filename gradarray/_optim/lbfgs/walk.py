@@ -59,7 +59,7 @@ class Walk:
         if not self.evaluations and find_library(loss) is not None:
             self.precision = max(self.precision, PRECISIONS.get(dtype_name(loss), 0.0))
         self.evaluations += 1
-        value = loss_as_float(loss)
+        value = loss if type(loss) is float else loss_as_float(loss)
         self.latest = self.vectors.readable(self.packing.gradient(grads))
         return value
 
@@ -116,7 +116,8 @@ class Walk:
     def aim(self) -> tuple[float, float]:
         """Choose the direction. Returns the slope along it and its largest magnitude."""
         history, vectors, box = self.history, self.vectors, self.box
-        self.find_free()
+        if box is not None:
+            self.find_free()
         self.direction, slope, reach = history.direction(
             vectors, self.gradient, self.free, self.direction
         )
