@@ -1,10 +1,12 @@
 """Differentiation beside torch's autograd, HIPS autograd and backward passes written by hand."""
 
+from functools import partial
+
 import autograd
 import autograd.numpy as anp
 import numpy as np
 import torch
-from timing import medians, report
+from timing import AFTER_BLAS, medians, report
 
 import gradarray as ga
 
@@ -13,22 +15,31 @@ def torch_gradients(loss, *tensors):
     return torch.autograd.grad(loss(*tensors), tensors)
 
 
-def small_operations():
-    def loss(x, xp):
-        for _ in range(250):
-            x = xp.tanh(x * 0.9 + 0.1) * x
-        return x.sum()
+def chain(x, xp, rounds=250):
+    for _ in range(rounds):
+        x = xp.tanh(x * 0.9 + 0.1) * x
+    return x.sum()
 
+
+def small_operations():
     x = np.linspace(0.5, 8, 16)
     tensor = torch.tensor(x, requires_grad=True)
     contenders = {
-        "gradarray, NumPy": lambda: ga.grad(loss)(x, np),
-        "torch autograd": lambda: torch_gradients(lambda x: loss(x, torch), tensor),
-        "HIPS autograd": lambda: autograd.grad(loss)(x, anp),
-        "gradarray, torch": lambda: ga.grad(loss)(tensor, torch),
-        "NumPy, forward only": lambda: loss(x, np),
+        "gradarray, NumPy": lambda: ga.grad(chain)(x, np),
+        "torch autograd": lambda: torch_gradients(lambda x: chain(x, torch), tensor),
+        "HIPS autograd": lambda: autograd.grad(chain)(x, anp),
+        "gradarray, torch": lambda: ga.grad(chain)(tensor, torch),
+        "NumPy, forward only": lambda: chain(x, np),
     }
-    report("1,000 operations on 16 float64 values, forward and backward", medians(contenders))
+    seconds = medians(contenders, rounds=31)
+    report("1,000 operations on 16 float64 values, forward and backward", seconds)
+
+
+def growth():
+    # Values this large stay put, where small ones would shrink into denormals.
+    x = np.linspace(20, 30, 16)
+    contenders = {f"{4 * n:,} operations": partial(ga.grad(chain), x, np, n) for n in (250, 2500)}
+    report("The tape at ten times the length", medians(contenders, rounds=31))
 
 
 def network():
@@ -62,7 +73,7 @@ def network():
         "written out in NumPy": by_hand,
         "gradarray, NumPy": lambda: ga.value_and_grad(loss)(params),
     }
-    report("A 784-256-10 network at batch 128, float32", medians(contenders, calls=30))
+    report("A 784-256-10 network at batch 128, float32", medians(contenders, rounds=31, calls=30))
 
 
 def sampled_softmax():
@@ -89,11 +100,14 @@ def sampled_softmax():
         "gradarray, torch": lambda: ga.grad(loss)(tensor, *on_torch, *ours),
         "torch autograd": lambda: torch_gradients(lambda t: loss(t, *on_torch, *theirs), tensor),
     }
-    report("A ComplEx batch of 500 with 1,000 shared negatives", medians(contenders))
+    report(
+        "A ComplEx batch of 500 with 1,000 shared negatives", medians(contenders, pause=AFTER_BLAS)
+    )
 
 
 def main():
     small_operations()
+    growth()
     network()
     sampled_softmax()
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import optax
 import torch
-from timing import medians, report
+from timing import AFTER_BLAS, medians, report
 
 import gradarray as ga
 
@@ -147,7 +147,7 @@ def large():
 
 def small():
     peers = {"torch fused": fused_optimizer(SMALL)[0].step, "optax, jit": optax_jit(SMALL)}
-    report(title(SMALL), medians(both(SMALL) | peers, calls=30))
+    report(title(SMALL), medians(both(SMALL) | peers, rounds=31, calls=15))
 
 
 def growth():
@@ -169,7 +169,8 @@ def special_cases():
     twin = tensor(matrix)
     before = dict.fromkeys(contenders, lambda: twin @ twin)
     before["gradarray, NumPy"] = lambda: matrix @ matrix
-    report(title(shape, ", right after a matrix product"), medians(contenders, before=before))
+    seconds = medians(contenders, before=before, pause=AFTER_BLAS)
+    report(title(shape, ", right after a matrix product"), seconds)
 
     shape = (4, 250_000)
     report(title(shape, ", late in a run, 95% zeros"), medians(late_in_a_run(shape)))

@@ -31,6 +31,7 @@ class Case(NamedTuple):
 CASES = {
     "small": Case(100, 10, 40, 15),
     "medium": Case(10_000, 10, 40, 7),
+    "tenth-of-large": Case(100_000, 10, 30, 3),
     "large": Case(1_000_000, 10, 30, 3),
     "long-history": Case(10_000, 100, 250, 3, coupled=True),
     "bounded-small": Case(100, 10, 40, 15, coupled=True, bounded=True),

@@ -4,12 +4,16 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 
+# OpenBLAS's threads spin for longer than the default pause.
+AFTER_BLAS = 0.2
+
 
 def medians(
     contenders: Mapping[str, Callable[[], object]],
     rounds: int = 9,
     calls: int = 5,
     before: Callable[[], object] | Mapping[str, Callable[[], object]] | None = None,
+    pause: float = 0.05,
 ) -> dict[str, float]:
     """The median seconds for a call of each contender.
 
@@ -22,7 +26,7 @@ def medians(
     for _ in range(rounds):
         for name, contender in contenders.items():
             prepare = before[name] if isinstance(before, Mapping) else before
-            time.sleep(0.05)
+            time.sleep(pause)
             for call in range(calls + 1):
                 if prepare is not None:
                     prepare()

@@ -9,9 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from optimizer_table import SETTINGS
 
 import gradarray as ga
-from gradarray._backends.cuda import launcher
+from gradarray._backends.cuda import arguments, launcher
 
 every_file = pytest.mark.parametrize("file", sorted(set(launcher.FILES.values())))
 
@@ -74,3 +75,9 @@ def test_choosing_the_kernels_without_cupy_is_refused(monkeypatch):
     with pytest.raises(ga.InvalidArgumentError, match="needs CuPy"):
         ga.set_backend("cuda")
     assert ga.runtime_info().backend == "cpu"
+
+
+def test_every_rule_has_a_fused_kernel():
+    """One without would fall back to the library's own operations, and pass the other tests."""
+    rules = [getattr(ga, name)({})._rule for name in SETTINGS]
+    assert {rule.kernel for rule in rules} == set(arguments.RULES)

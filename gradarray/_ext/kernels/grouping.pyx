@@ -30,7 +30,7 @@ def group(indices, int64_t height):
     """`(rows, starts, order)` for 1-D indices, or None if one is outside [0, height)."""
     cdef View view
     view_of(indices, &view)
-    cdef int64_t count = view.size, position, row, groups = 0
+    cdef int64_t count = view.size, position, key, row, groups = 0
     cdef bint outside = False, ascending = True
     scratch = np.empty((4, count + 1), np.int64)
     cdef int64_t* keys = <int64_t*>int64_data(scratch)
@@ -41,18 +41,23 @@ def group(indices, int64_t height):
         # The copy is what gets checked, so another thread cannot slip a bad index in later.
         row = 0
         for position in range(count):
-            keys[position], order[position] = index_at(&view, position), position
-            outside |= <uint64_t>keys[position] >= <uint64_t>height
-            ascending &= row <= keys[position]
-            row = keys[position]
-        if not (outside or ascending):
+            key = index_at(&view, position)
+            keys[position] = key
+            outside |= <uint64_t>key >= <uint64_t>height
+            ascending &= row <= key
+            row = key
+        if outside or ascending:
+            for position in range(count):
+                order[position] = position
+        else:
             sort_positions(keys, count, height, order, starts)
         row = -1
         for position in range(count):
             # Written without a branch: with skewed indices it could not be predicted.
-            rows[groups], starts[groups] = keys[order[position]], position
-            groups += keys[order[position]] != row
-            row = keys[order[position]]
+            key = keys[order[position]]
+            rows[groups], starts[groups] = key, position
+            groups += key != row
+            row = key
         starts[groups] = count
     return None if outside else (scratch[3, :groups], scratch[2, : groups + 1], scratch[1])
 
@@ -83,8 +88,8 @@ cdef void sort_positions(
         for i in range(count):
             position = source[i] if sweep else i
             digit = (keys[position] >> shift) & mask
-            target[places[digit]] = position
-            places[digit] += 1
+            total = places[digit]
+            places[digit], target[total] = total + 1, position
         source, target = target, source
 
 
