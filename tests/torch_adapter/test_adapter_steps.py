@@ -100,6 +100,7 @@ def test_closure_and_hooks():
     assert_alike(ours, theirs)
 
 
+@pytest.mark.filterwarnings("ignore:Guards may run slower on Python 3.13.0")
 def test_a_compiled_function_may_call_the_step():
     ours, theirs = twins("AdamW", {})
     step = torch.compile(lambda: ours.opt.step(), backend="eager")

@@ -1,5 +1,6 @@
 """`minimize`: its arguments, and the function that it evaluates."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -82,13 +83,14 @@ def minimize(
     box = box_for(packing, bounds, lower, upper)
     objective = _with_gradient(fun, jac)
     args = args if isinstance(args, tuple) else (args,)
+    calls = itertools.count()
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
         pair = objective(packing.point_tree(point), *args)
         if type(pair) is not tuple or len(pair) != 2:
             pair = split_pair(pair, "with jac=True, fun")
         # Only at the start: elsewhere a bare constant may stand for "out of range".
-        if not walk.evaluations and packing.size and math.isfinite(loss_as_float(pair[0])):
+        if not next(calls) and packing.size and math.isfinite(loss_as_float(pair[0])):
             _check_some_gradient(packing.params, pair[1], jac)
         return pair
 
