@@ -15,6 +15,8 @@ ITEMSIZES = {
     **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
     **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
+# Early releases of NumPy 2 import everything as read-only.
+_DLPACK_KEEPS_WRITABLE = np.from_dlpack(np.zeros(1)).flags.writeable
 
 
 def is_integer(dtype: str) -> bool:
@@ -100,7 +102,7 @@ class Library:
 
     def is_read_only(self, array: Array) -> bool:
         view = _dlpack_view(array) if self.mutable and self.on_host(array) else None
-        return view is not None and not view.flags.writeable
+        return view is not None and _DLPACK_KEEPS_WRITABLE and not view.flags.writeable
 
     def is_marked_frozen(self, array: Array) -> bool:
         """Whether the library's own convention says that this parameter is not trained."""
