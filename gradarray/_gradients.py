@@ -226,7 +226,9 @@ class Gradients(MutableMapping[str, Entry]):
         """Like `cast_for`, then multiplied. Zero and negative multipliers are allowed."""
         work = _rescaling.work_dtype_name(dtype)
         factor = _rescaling.rounded_scalar("multiplier", multiplier, work)
-        return Gradients._owning(_rescaling.apply(operator.imul, self._cast(params, work), factor))
+        return Gradients._owning(
+            _rescaling.apply_in_place(operator.imul, self._cast(params, work), factor)
+        )
 
     def unscaled_for(self, params: Parameters | Tree, divisor: float, dtype: Any) -> "Gradients":
         """Like `cast_for`, then truly divided. Non-finite values pass through."""
@@ -235,7 +237,7 @@ class Gradients(MutableMapping[str, Entry]):
         if rounded <= 0:
             raise InvalidScalarError(f"divisor must be above 0 in {work}, got {divisor!r}")
         entries = self._cast(params, work)
-        return Gradients._owning(_rescaling.apply(operator.itruediv, entries, rounded))
+        return Gradients._owning(_rescaling.apply_in_place(operator.itruediv, entries, rounded))
 
     def _cast(self, params: Parameters | Tree, dtype: str) -> dict[str, Entry]:
         params = as_parameters(params)

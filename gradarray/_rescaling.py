@@ -1,4 +1,4 @@
-"""Casting, scaling and clipping named gradients. Results are in new memory."""
+"""Casting, scaling and clipping named gradients."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -49,7 +49,7 @@ def cast(entries: Mapping[str, Entry], params: Parameters, dtype: str) -> dict[s
     return {name: summed(group, dtype) for name, group in groups.items()}
 
 
-def apply(
+def apply_in_place(
     operation: Callable[[Array, Array], Array], entries: dict[str, Entry], scalar: float
 ) -> dict[str, Entry]:
     """Apply an in-place operator to what `cast` has returned."""

@@ -27,7 +27,8 @@ class Stateful(abc.ABC):
 
         def __setattr__(self, name: str, value: Any) -> None:
             """`opt.momentum = 0.5` must not pass for a change of setting."""
-            if not (name.startswith("_") or hasattr(type(self), name)):
+            known = name.startswith("_") or hasattr(type(self), name)
+            if not known and type(self).__module__.startswith("gradarray."):
                 raise InvalidArgumentError(self._why_not_settable(name))
             super().__setattr__(name, value)
 

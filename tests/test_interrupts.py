@@ -69,3 +69,14 @@ def test_ctrl_c_stops_minimize_before_its_next_evaluation(jac):
             print(calls)
     """
     assert python(code) == "20"
+
+
+def test_a_handler_installed_during_a_step_stays():
+    code = """
+        import signal
+        from gradarray._ext.interrupts import uninterrupted
+
+        uninterrupted(signal.signal, signal.SIGTERM, lambda *_: print("handled"))
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert python(code) == "handled"

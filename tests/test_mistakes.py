@@ -24,7 +24,6 @@ MISTAKES = {
     "max_norm cannot be set on SGD": lambda: setattr(ga.SGD(TABLE), "max_norm", 1),
     "max_iter cannot be set on LBFGS": lambda: setattr(ga.LBFGS(TABLE), "max_iter", 1),
     "decay cannot be set": lambda: setattr(ga.combine(ga.RowAdagrad(TABLE)), "decay", 0.5),
-    "had no grad_scale": lambda: ga.LossScaler().update(ga.SGD(TABLE).step({}, max_norm=1)),
     "no argnums": lambda: ga.grad(np.dot, 1),
     "being a NumPy scalar": lambda: ga.Adam({"mu": TABLE.mean()}),
     "pass named_parameters": lambda: ga.SGD(torch.nn.Linear(1, 1).parameters()).step({"w": TABLE}),
@@ -60,3 +59,14 @@ def test_a_sharded_parameter_is_refused():
 def test_clipping_asked_of_one_group_is_warned_about():
     with pytest.warns(UserWarning, match="max_norm in a group has no effect"):
         gradarray.torch.SGD([{"params": [torch.ones(1)], "max_norm": 1.0}])
+
+
+def test_a_scaler_warns_of_a_step_that_could_not_skip():
+    with pytest.warns(UserWarning, match="had no grad_scale"):
+        ga.LossScaler().update(ga.SGD(TABLE).step({}, max_norm=1))
+
+
+def test_a_subclass_may_have_attributes_of_its_own():
+    opt = type("Counted", (ga.SGD,), {"__module__": "mine"})(TABLE)
+    opt.calls = 1
+    assert opt.calls == 1

@@ -54,13 +54,13 @@ def _stand_ins(leaves: dict[str, Any]) -> dict[str, Any]:
     return {name: _stand_in(leaf, made) for name, leaf in leaves.items()}
 
 
-def _stand_in(leaf: Any, stand_ins: dict[int, Array]) -> Any:
+def _stand_in(leaf: Any, made: dict[int, Array]) -> Any:
     """What `Parameters` can judge. Traced arrays are tied only if they are one object."""
     if type(leaf) is Traced:
         value = plain(leaf)
         library = library_of(value)
         tieable = library.mutable and not library.is_scalar(value)
-        return stand_ins.setdefault(id(leaf), np.zeros(1)) if tieable else np.float64(0)
+        return made.setdefault(id(leaf), np.zeros(1)) if tieable else np.float64(0)
     if type(leaf) is float:
         return np.float64(leaf)
     return np.int64(0) if type(leaf) in (int, bool) else leaf

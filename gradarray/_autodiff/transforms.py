@@ -46,8 +46,8 @@ class _Recording:
             return f(traced, *args, **kwargs)
         except ValueError as error:
             # NumPy hides the refusal of `plain[0] = traced` behind an error about sequences.
-            if isinstance(error.__cause__, NotDifferentiableError):
-                raise error.__cause__.with_traceback(error.__traceback__) from None
+            if isinstance(error.__cause__, NotDifferentiableError) and "a sequence" in str(error):
+                raise NotDifferentiableError(str(error.__cause__)) from error
             raise
         finally:
             _running.remove(self._level)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients
-from .._libraries import HALVES, Array, dtype_name, find_library, library_of
+from .._libraries import HALVES, ITEMSIZES, Array, dtype_name, find_library, library_of
 from .._parameters import Parameters, as_parameters
 from .._state import State, Stateful
 from .._tree import Tree
@@ -178,7 +178,7 @@ def _json(extra: Any) -> str:
 
 def _as_number(value: Any) -> Any:
     library = find_library(value)
-    if library is None or value.ndim:
+    if library is None or value.ndim or dtype_name(value) not in ITEMSIZES:
         raise TypeError(f"got {type(value).__name__}")
     is_half = dtype_name(value) in HALVES
     return library.to_host(library.widen(value) if is_half else value).tolist()

@@ -30,8 +30,11 @@ cdef void note(int number) noexcept nogil:
 
 cdef void restore() noexcept nogil:
     global holding
+    cdef sigaction_t found
     for i in range(COUNT if holding else 0):
-        sigaction(NUMBERS[i], &displaced[i], NULL)
+        sigaction(NUMBERS[i], &displaced[i], &found)
+        if found.sa_handler != note:  # one that was installed meanwhile stays
+            sigaction(NUMBERS[i], &found, NULL)
     holding = False
 
 

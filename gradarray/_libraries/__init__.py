@@ -7,7 +7,17 @@ import array_api_compat
 import numpy as np
 
 from .._errors import InvalidArgumentError
-from .base import FLOATS, HALVES, ITEMSIZES, Array, Layout, Library, is_integer, work_dtype
+from .base import (
+    FLOATS,
+    HALVES,
+    ITEMSIZES,
+    PRECISIONS,
+    Array,
+    Layout,
+    Library,
+    is_integer,
+    work_dtype,
+)
 from .numpy_like import CuPyLibrary, JaxLibrary, NumPyLibrary
 
 __all__ = [
@@ -15,6 +25,7 @@ __all__ = [
     "HALVES",
     "ITEMSIZES",
     "NUMPY",
+    "PRECISIONS",
     "Array",
     "Layout",
     "Library",

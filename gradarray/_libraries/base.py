@@ -9,6 +9,7 @@ Array: TypeAlias = Any
 
 HALVES = frozenset({"float16", "bfloat16"})
 FLOATS = HALVES | {"float32", "float64"}
+PRECISIONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 ITEMSIZES = {
     "bool": 1,
     "bfloat16": 2,

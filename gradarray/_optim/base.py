@@ -13,8 +13,8 @@ from .._libraries import Array, dtype_name, library_of
 from .._parameters import Parameters
 from .._state import State, Stateful, check_keys, check_kind, check_source, copy_into
 from .._tree import Tree
+from .owner import ParameterOwner
 from .step import StepInfo, Update, run_step
-from .trainer import Trainer
 
 _LIMITS = {"step": 2**53, "seed": 2**64 - 1}
 
@@ -77,7 +77,7 @@ class Optimizer(Stateful):
         return lambda: self._install(state["state"])
 
 
-class SingleOptimizer(Trainer, Optimizer):
+class SingleOptimizer(ParameterOwner, Optimizer):
     """One rule over one set of parameters."""
 
     _kind: ClassVar[str]

@@ -1,6 +1,7 @@
 """Dynamic loss scaling for float16 training."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -52,9 +53,10 @@ class LossScaler(Stateful):
                 f"expected the StepInfo of a step, got {type(info).__name__}"
             )
         if isinstance(info, StepInfo) and not info._could_skip:
-            raise InvalidArgumentError(
+            warnings.warn(
                 "this step had no grad_scale, so it neither unscaled nor checked its gradients; "
-                "pass grad_scale=scaler.scale to the step, or 1.0 if they are unscaled already"
+                "pass grad_scale=scaler.scale to the step, or 1.0 if they are unscaled already",
+                stacklevel=2,
             )
         if info.skipped:
             self._set(self._scale * self._backoff, 0)

@@ -100,3 +100,10 @@ def test_numbers_and_options_of_numpys_own():
         return np.sum(spread * ones) * np.linalg.matrix_rank(x, tol=0.5)
 
     assert_close(ga.grad(loss)(np.diag([1.0, 1.0, 0.1])), np.full((3, 3), 2))
+
+
+@pytest.mark.parametrize("unread", [0.0, 7.0, np.nan, np.inf])
+def test_an_unread_triangle_may_hold_anything_beside_a_huge_variance(unread):
+    matrix = np.array([[1e9, 0, 0], [0, 4, unread], [0, 1, 3]], "f4")
+    gradient = ga.grad(lambda a: np.linalg.cholesky(a)[2, 2])(matrix)
+    assert_close([gradient[2, 1], gradient[1, 2]], [-0.25 / 2.75**0.5, 0])

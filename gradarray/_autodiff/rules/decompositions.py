@@ -6,8 +6,10 @@ singular vectors have no derivative where their values repeat, and then give inf
 
 from typing import Any
 
+import numpy as np
+
 from ..._errors import NotDifferentiableError
-from ..._libraries import Array
+from ..._libraries import PRECISIONS, Array
 from ..graph import Pull
 from ..primitive import Decomposition, Primitive, like_tuple
 from ..registry import into, ops
@@ -30,10 +32,12 @@ def _as_read(x: Array) -> Array:
     # JAX reads the mean of both triangles.
     if library.name == "jax" or x.ndim < 2 or x.shape[-1] != x.shape[-2] or not size_of(x):
         return x
-    gap, size = (
-        ops.max(abs(part), (-2, -1), keepdims=True) for part in (values - transpose(values), values)
-    )
-    lopsided = gap > size * float(library.xp.finfo(library.widen(size).dtype).eps) ** 0.5
+    rounding = PRECISIONS.get(library.dtype_name(x.dtype), 0.0) ** 0.75
+    with np.errstate(all="ignore"):
+        roots = ops.sqrt(abs(ops.linalg.diagonal(values)))
+        size = roots[..., None] * roots[..., None, :] + abs(values)
+        alike = (values == transpose(values)) | (abs(values - transpose(values)) < size * rounding)
+    lopsided = ~ops.all(alike, axis=(-2, -1), keepdims=True)
     if library.on_host(values) and not ops.any(lopsided):
         return x
     return ops.where(lopsided, _mirrored(x), x)

@@ -12,13 +12,13 @@ from ..traced import plain
 from . import numpy_linalg
 
 
-def axes_of(x: Array, dim: Axis) -> Axis:
+def _axes_for(x: Array, dim: Axis) -> Axis:
     """In torch no axes means all of them, and a 0-d tensor has one."""
     axes = () if dim is None else as_tuple(dim)
     return None if not axes or (x.ndim == 0 and axes in ((0,), (-1,))) else axes
 
 
-def _along_dim_of(rule: Callable[..., Array], x: Array, dim: int) -> Array:
+def _even_if_0d(rule: Callable[..., Array], x: Array, dim: int) -> Array:
     return rule(x, axis=dim) if x.ndim else ops.reshape(rule(internal.ravel(x), axis=dim), ())
 
 
@@ -27,7 +27,7 @@ def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]
         x: Array, dim: Axis = None, keepdim: bool = False, *, axis: Axis = None, **options: Any
     ) -> Array:
         keepdims = options.pop("keepdims", keepdim)
-        args, options = (x, axes_of(x, axis if dim is None else dim)), fixed | options
+        args, options = (x, _axes_for(x, axis if dim is None else dim)), fixed | options
         try:
             return rule(*args, keepdims=keepdims, **options)
         except TypeError:
@@ -49,9 +49,9 @@ def _spread(rule: Callable[..., Array]) -> Callable[..., Array]:
     return spread
 
 
-def _along_dim(rule: Callable[..., Array]) -> Callable[..., Array]:
+def _normalising(rule: Callable[..., Array]) -> Callable[..., Array]:
     # torch.nn.functional passes the keywords whether or not its caller did, and guesses the dim.
-    return lambda x, dim, dtype=None, _stacklevel=None: _along_dim_of(
+    return lambda x, dim, dtype=None, _stacklevel=None: _even_if_0d(
         rule,
         _to_dtype(x, dtype),
         int(x.ndim not in (0, 1, 3)) if dim is None else operator.index(dim),
@@ -71,7 +71,7 @@ def _extreme(name: str) -> Callable[..., Any]:
             return getattr(ops, f"{name}imum")(x, dim)
         found = getattr(plain(x), name)(dim, keepdim)
         return type(found)(
-            (getattr(ops, name)(x, axes_of(x, dim), keepdims=keepdim), found.indices)
+            (getattr(ops, name)(x, _axes_for(x, dim), keepdims=keepdim), found.indices)
         )
 
     return extreme
@@ -81,7 +81,7 @@ def vector_norm(
     x: Array, ord: float = 2, axis: Axis = None, keepdims: bool = False, *, dtype: Any = None
 ) -> Array:
     x = _to_dtype(x, dtype)
-    return ops.linalg.vector_norm(x, axis=axes_of(x, axis), keepdims=keepdims, ord=ord)
+    return ops.linalg.vector_norm(x, axis=_axes_for(x, axis), keepdims=keepdims, ord=ord)
 
 
 def matrix_norm(x: Array, ord: Any = "fro", axis: Axis = (-2, -1), keepdims: bool = False) -> Array:
@@ -105,9 +105,9 @@ REDUCTIONS: dict[str, Callable[..., Any]] = {
     "std": _spread(ops.std),
     "max": _extreme("max"),
     "min": _extreme("min"),
-    "cumsum": lambda x, dim: _along_dim_of(ops.cumulative_sum, x, dim),
-    "cumprod": lambda x, dim: _along_dim_of(ops.cumulative_prod, x, dim),
-    "softmax": _along_dim(softmax.softmax),
-    "log_softmax": _along_dim(softmax.log_softmax),
+    "cumsum": lambda x, dim: _even_if_0d(ops.cumulative_sum, x, dim),
+    "cumprod": lambda x, dim: _even_if_0d(ops.cumulative_prod, x, dim),
+    "softmax": _normalising(softmax.softmax),
+    "log_softmax": _normalising(softmax.log_softmax),
     "norm": _norm,
 }

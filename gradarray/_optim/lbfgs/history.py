@@ -7,7 +7,7 @@ import numpy as np
 from ..._backends.portable_lbfgs import PortableVectors
 from ..._libraries import Array
 
-# The table of products slides down its diagonal as pairs are dropped, and has this much room to.
+# Spare rows in the table of products, which slides down its diagonal as pairs are dropped.
 _SLACK = 32
 
 
@@ -41,7 +41,7 @@ class History:
             displaced = self.steps.pop(0), self.changes.pop(0)
             self._products = self._products[1:, 1:]
         pairs = len(self.steps)
-        self._stale += self._stale < pairs
+        self._stale = min(self._stale + 1, pairs)
         if pairs > len(self._products):
             grown = np.zeros((min(2 * pairs, self.capacity) + _SLACK,) * 2)
             grown[: pairs - 1, : pairs - 1] = self._products

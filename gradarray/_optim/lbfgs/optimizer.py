@@ -12,7 +12,7 @@ from ..._libraries import Array
 from ..._parameters import Parameters
 from ..._state import State, Stateful
 from ..._tree import Tree
-from ..trainer import Trainer
+from ..owner import ParameterOwner
 from . import result as stops
 from .history import History
 from .line_search import Outcome, Trial, search
@@ -34,7 +34,7 @@ _SMALL_GRADIENT = Stop(StopReason.CONVERGED, "the gradient is within tolerance_g
 _SMALL_CHANGE = Stop(StopReason.CONVERGED, "the change is within tolerance_change")
 
 
-class LBFGS(Trainer, Stateful):
+class LBFGS(ParameterOwner, Stateful):
     """Limited-memory BFGS, a few iterations at a call. To run to convergence, see `minimize`.
 
     The arguments and iterates are those of `torch.optim.LBFGS`, except that `max_eval` is never

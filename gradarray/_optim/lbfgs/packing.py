@@ -11,13 +11,20 @@ from ... import _scalars
 from ..._entries import Entry, check_entry, summed
 from ..._errors import InvalidArgumentError, InvalidScalarError
 from ..._gradients import Gradients, leaves_of
-from ..._libraries import NUMPY, Array, describe, dtype_name, find_library, library_of, work_dtype
+from ..._libraries import (
+    NUMPY,
+    PRECISIONS,
+    Array,
+    describe,
+    dtype_name,
+    find_library,
+    library_of,
+    work_dtype,
+)
 from ..._norms import place_of
 from ..._parameters import Parameters
 from ..._sparse import SparseRows
 from ..._tree import BARE_NAME, Tree, map_leaves
-
-PRECISIONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 class Packing:

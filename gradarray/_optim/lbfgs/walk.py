@@ -9,11 +9,11 @@ import numpy as np
 from ..._backends import backend_for
 from ..._backends.cpu_lbfgs import vectors_for
 from ..._backends.portable_lbfgs import Box
-from ..._libraries import Array, dtype_name, find_library
+from ..._libraries import PRECISIONS, Array, dtype_name, find_library
 from ..._tree import Tree
 from .history import History
 from .line_search import Outcome
-from .packing import PRECISIONS, Packing, loss_as_float
+from .packing import Packing, loss_as_float
 
 
 class Walk:
@@ -59,7 +59,7 @@ class Walk:
         if not self.evaluations and find_library(loss) is not None:
             self.precision = max(self.precision, PRECISIONS.get(dtype_name(loss), 0.0))
         self.evaluations += 1
-        value = loss if type(loss) is float else loss_as_float(loss)
+        value = loss_as_float(loss)
         self.latest = self.vectors.readable(self.packing.gradient(grads))
         return value
 

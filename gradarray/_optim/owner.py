@@ -5,7 +5,7 @@ from .._parameters import Parameters, as_parameters
 from .._tree import Tree
 
 
-class Trainer:
+class ParameterOwner:
     def __init__(self, params: Parameters | Tree, lr: float) -> None:
         self.lr = lr
         self._params = as_parameters(params)
