@@ -103,7 +103,9 @@ class Library:
 
     def is_read_only(self, array: Array) -> bool:
         view = _dlpack_view(array) if self.mutable and self.on_host(array) else None
-        return view is not None and _DLPACK_KEEPS_WRITABLE and not view.flags.writeable
+        if view is None or view.flags.writeable:
+            return False
+        return _DLPACK_KEEPS_WRITABLE or _refuses_unversioned_dlpack(array)
 
     def is_marked_frozen(self, array: Array) -> bool:
         """Whether the library's own convention says that this parameter is not trained."""
@@ -201,6 +203,15 @@ def _dlpack_view(array: Array) -> np.ndarray | None:
         return np.from_dlpack(array)
     except (AttributeError, BufferError, RuntimeError, TypeError):
         return None
+
+
+def _refuses_unversioned_dlpack(array: Array) -> bool:
+    """That form has no flag for read-only memory, so such memory is not exported in it."""
+    try:
+        array.__dlpack__()
+    except BufferError:
+        return True
+    return False
 
 
 def host_layout(array: np.ndarray) -> Layout:
