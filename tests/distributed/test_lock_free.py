@@ -67,4 +67,4 @@ def test_two_workers_reach_the_mrr_of_one_on_umls(data, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     one, two = (shared_tables.train(data / "umls", count, epochs=20)[0] for count in (1, 2))
     assert one > 0.9
-    assert two > one - 0.02
+    assert abs(two - one) < 0.02
