@@ -44,6 +44,12 @@ def check_entry(name: str, entry: Entry) -> None:
         entry._check_indices(label_for(name))
 
 
+def merged_entry(name: str, entry: Entry) -> Entry:
+    """A checked gradient with its repeated rows summed, as they may cancel."""
+    check_float(label_for(name), values_of(entry))
+    return entry._merged(label_for(name)) if isinstance(entry, SparseRows) else entry
+
+
 def check_fits(name: str, entry: Entry, like: Entry) -> None:
     """Refuse a gradient that is not float, or lacks the shape, library and device of `like`."""
     values, reference = values_of(entry), values_of(like)

@@ -5,16 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._backends import PORTABLE, Number, backend_for, combine_norms
-from ._entries import Entry, label_for
+from ._entries import Entry, merged_entry, values_of
 from ._libraries import Array, library_of
-from ._sparse import SparseRows, check_float
 
 
 def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
     groups: dict[tuple[str, str], list[Array]] = {}
     for name, entry in entries.items():
-        values = entry._merged(label_for(name)).values if isinstance(entry, SparseRows) else entry
-        check_float(label_for(name), values)
+        values = values_of(merged_entry(name, entry))
         groups.setdefault(place_of(values), []).append(values)
     return total_norm([backend_for(*group).norm(group, order) for group in groups.values()], order)
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from . import _scalars
-from ._backends import multiplied
-from ._entries import Entry, check_entry, label_for, summed, values_of, with_values
+from ._backends import Number, multiplied
+from ._entries import Entry, check_entry, label_for, merged_entry, summed, values_of, with_values
 from ._errors import InvalidDTypeError, InvalidScalarError
 from ._libraries import Array, dtype_name, library_of
 from ._norms import clip_factor, entries_norm
 from ._parameters import Parameters
-from ._sparse import SparseRows, check_float
+from ._sparse import SparseRows
 
 
 def work_dtype_name(dtype: Any) -> str:
@@ -69,30 +69,25 @@ def apply_in_place(
 
 
 def clipped_by_norm(entries: Mapping[str, Entry], max_norm: float) -> dict[str, Entry]:
-    factor = clip_factor(entries_norm(entries, 2), max_norm)
-
-    def clip(dtype: str, values: Array) -> Array:
-        library = library_of(values)
-        return library.astype(multiplied(library.widen(values), factor), dtype)
-
-    return _mapped(clip, entries)
+    merged = {name: merged_entry(name, entry) for name, entry in entries.items()}
+    norm = entries_norm({name: values_of(entry) for name, entry in merged.items()}, 2)
+    scale = partial(_scale, clip_factor(norm, max_norm))
+    return {name: _clipped(scale, merged.pop(name), entry) for name, entry in entries.items()}
 
 
 def clipped_by_value(entries: Mapping[str, Entry], limit: float) -> dict[str, Entry]:
-    return _mapped(partial(_clamp, limit), entries)
+    clamp = partial(_clamp, limit)
+    return {name: _clipped(clamp, merged_entry(name, e), e) for name, e in entries.items()}
 
 
-def _mapped(
-    function: Callable[[str, Array], Array], entries: Mapping[str, Entry]
-) -> dict[str, Entry]:
-    """`function(dtype, values)` of each entry. Repeated rows may cancel, so are summed first."""
-    mapped = {}
-    for name, entry in entries.items():
-        values = values_of(entry)
-        check_float(label_for(name), values)
-        merged = entry._merged(label_for(name)) if isinstance(entry, SparseRows) else entry
-        mapped[name] = with_values(merged, partial(function, dtype_name(values)))
-    return mapped
+def _clipped(clip: Callable[[str, Array], Array], merged: Entry, given: Entry) -> Entry:
+    """`clip(dtype, values)` of `merged`, in the dtype from before merging widened it."""
+    return with_values(merged, partial(clip, dtype_name(values_of(given))))
+
+
+def _scale(factor: Number, dtype: str, values: Array) -> Array:
+    library = library_of(values)
+    return library.astype(multiplied(library.widen(values), factor), dtype)
 
 
 def _clamp(limit: float, dtype: str, values: Array) -> Array:

@@ -63,9 +63,13 @@ class custom_vjp:
         """
         self._passes = fwd, bwd
 
+    @functools.cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._fun)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or getattr(self._fun, "__defaults__", None):
-            bound = inspect.signature(self._fun).bind(*args, **kwargs)
+            bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             if bound.kwargs.keys() & kwargs.keys():
                 raise InvalidArgumentError(f"{self._name} cannot take keyword-only arguments")

@@ -33,12 +33,16 @@ def no_rule(operation: str) -> NotDifferentiableError:
     )
 
 
-def check_arguments(label: str, rule: Callable[..., Any], args: Any, kwargs: Any) -> None:
-    """After a TypeError, refuse the call if it was its arguments that the rule does not take."""
+def call_rule(label: str, rule: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call a rule. Arguments that it does not take are refused as having no derivative."""
     try:
-        inspect.signature(rule).bind(*args, **kwargs)
-    except TypeError as mismatch:
-        raise no_rule(f"{label} with these arguments ({mismatch})") from None
+        return rule(*args, **kwargs)
+    except TypeError:
+        try:
+            inspect.signature(rule).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise no_rule(f"{label} with these arguments ({mismatch})") from None
+        raise
 
 
 def would_drop(action: str, hint: str = "") -> NotDifferentiableError:

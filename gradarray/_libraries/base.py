@@ -37,6 +37,15 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     itemsize: int
 
+    def is_contiguous(self, first_axis: int = 0) -> bool:
+        """Whether the axes from `first_axis` on lie in C order without gaps."""
+        expected = self.itemsize
+        for axis in reversed(range(first_axis, len(self.shape))):
+            if self.shape[axis] > 1 and self.strides[axis] != expected:
+                return False
+            expected *= self.shape[axis]
+        return True
+
 
 class Library:
     """One array library. Dtypes are passed by name.

@@ -1,9 +1,6 @@
 """Writes reach exactly the arrays that they reach in the plain program."""
 
-import pytest
-from libraries import NUMPY, TORCH
-from rule_cases import lines
-from test_spellings import check_program
+from test_spellings import check_program, every_program
 
 BOTH = """
     a = x * 1; d = array_namespace(x).linalg.diagonal(a); a *= 2; y = d * 1
@@ -34,11 +31,6 @@ IN_TORCH = """
 """
 
 
-@pytest.mark.parametrize(
-    ("library", "program"),
-    [(NUMPY, p) for p in lines(BOTH) + lines(IN_NUMPY)]
-    + [(TORCH, p) for p in lines(BOTH) + lines(IN_TORCH)],
-    ids=str,
-)
+@every_program(BOTH, IN_NUMPY, IN_TORCH)
 def test_a_write_means_what_it_does_on_plain_arrays(library, program):
     check_program(library, program)

@@ -86,12 +86,16 @@ def run(program, x):
     return [y for item in results for y in (item if isinstance(item, list) else [item])]
 
 
-@pytest.mark.parametrize(
-    ("library", "program"),
-    [(NUMPY, p) for p in lines(BOTH) + lines(IN_NUMPY)]
-    + [(TORCH, p) for p in lines(BOTH) + lines(IN_TORCH)],
-    ids=str,
-)
+def every_program(both, in_numpy, in_torch):
+    return pytest.mark.parametrize(
+        ("library", "program"),
+        [(NUMPY, p) for p in lines(both) + lines(in_numpy)]
+        + [(TORCH, p) for p in lines(both) + lines(in_torch)],
+        ids=str,
+    )
+
+
+@every_program(BOTH, IN_NUMPY, IN_TORCH)
 def test_values_are_the_librarys_and_derivatives_are_right(library, program):
     check_program(library, program)
 

@@ -79,13 +79,7 @@ def scalar_if_0d(x: Array) -> Array:
 def contiguous(x: Array) -> Array:
     """`x` if it lies in C order without gaps, and otherwise a copy that does."""
     layout = library_for(x).layout(plain(x)) if x.ndim else None
-    if layout is not None:
-        step = layout.itemsize
-        for size, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
-            if size > 1 and stride != step:
-                return internal.copy(x)
-            step *= size
-    return x
+    return x if layout is None or layout.is_contiguous() else internal.copy(x)
 
 
 @into(ops)

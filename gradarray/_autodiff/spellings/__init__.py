@@ -10,7 +10,7 @@ import numpy as np
 from ..._ext.tape import Operation, ufunc_method
 from ..._libraries import Library
 from ..._libraries.fused import fused_for
-from ..registry import check_arguments, internal, into, no_rule, ops, would_drop
+from ..registry import call_rule, internal, into, no_rule, ops, would_drop
 from ..traced import BUILDING_HINT, Traced, holds_traced, plain, size_of
 from . import numpy_names, torch_names
 
@@ -24,11 +24,7 @@ def _call(label: str, rule: Callable[..., Any] | None, /, *args: Any, **kwargs: 
         raise no_rule(label)
     if kwargs and kwargs.pop("out", None) is not None:
         raise would_drop(f"{label} with out=, or in place on a plain array,")
-    try:
-        return rule(*args, **kwargs)
-    except TypeError:
-        check_arguments(label, rule, args, kwargs)
-        raise
+    return call_rule(label, rule, args, kwargs)
 
 
 @into(internal)

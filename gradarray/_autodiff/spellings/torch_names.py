@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._libraries import Array
 from ..primitive import Primitive
-from ..registry import check_arguments, internal, ops
+from ..registry import call_rule, internal, ops
 from ..rules import activations
 from ..rules.helpers import Axis, along, as_tuple, axis_in
 from ..traced import library_for, map_traced, plain
@@ -61,11 +61,7 @@ _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "diagonal": "
 def _with_torch_keywords(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
     def renamed(*args: Any, **kwargs: Any) -> Any:
         kwargs = {_KEYWORDS.get(k, k): v for k, v in kwargs.items()}
-        try:
-            return rule(*args, **kwargs)
-        except TypeError:
-            check_arguments(f"torch.{name}", rule, args, kwargs)
-            raise
+        return call_rule(f"torch.{name}", rule, args, kwargs)
 
     return renamed
 

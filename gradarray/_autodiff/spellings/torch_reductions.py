@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._libraries import Array
-from ..registry import check_arguments, internal, ops
+from ..registry import call_rule, internal, ops
 from ..rules import softmax
 from ..rules.helpers import Axis, as_tuple
 from ..traced import plain
@@ -26,13 +26,8 @@ def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]
     def reduce(
         x: Array, dim: Axis = None, keepdim: bool = False, *, axis: Axis = None, **options: Any
     ) -> Array:
-        keepdims = options.pop("keepdims", keepdim)
-        args, options = (x, _axes_for(x, axis if dim is None else dim)), fixed | options
-        try:
-            return rule(*args, keepdims=keepdims, **options)
-        except TypeError:
-            check_arguments("a reduction", rule, args, options)
-            raise
+        axes = _axes_for(x, axis if dim is None else dim)
+        return call_rule("a reduction", rule, (x, axes), {"keepdims": keepdim, **fixed, **options})
 
     return reduce
 

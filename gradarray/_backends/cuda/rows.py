@@ -91,9 +91,6 @@ def _rows_of(array: Array | None) -> _Rows | None:
     layout = library.layout(array)
     if layout is None or (library.name == "torch" and array.is_neg()):
         return None
-    expected = layout.itemsize
-    for size, stride in zip(layout.shape[:0:-1], layout.strides[:0:-1], strict=True):
-        if size > 1 and stride != expected:
-            return None
-        expected *= size
+    if not layout.is_contiguous(first_axis=1):
+        return None
     return layout.address, layout.strides[0] if layout.shape else 0, KINDS[dtype_name(array)]

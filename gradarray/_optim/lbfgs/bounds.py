@@ -48,7 +48,7 @@ def _scipy_sides(bounds: Any, size: int) -> list[np.ndarray]:
             pairs = np.asarray(bounds if isinstance(bounds, np.ndarray) else list(bounds))
         if pairs.ndim == 2 and pairs.shape[1] == 2 and len(pairs) in (1, size):
             if pairs.dtype == object:
-                pairs = np.where(np.equal(pairs, np.array(None)), [-math.inf, math.inf], pairs)
+                pairs = _none_as([-math.inf, math.inf], pairs)
             return [side.reshape(()) if len(side) == 1 else side for side in pairs.astype(float).T]
         found = f"shape {pairs.shape}"
     except (TypeError, ValueError):
@@ -71,12 +71,15 @@ def _lists_as_arrays(side: Tree, like: Tree, unbounded: float) -> Tree:
     if find_library(like) is None:
         return side
     try:
-        values = np.array(side, object)
-        return np.where(np.equal(values, np.array(None)), unbounded, values).astype(float)
+        return _none_as(unbounded, np.array(side, object))
     except (TypeError, ValueError):
         raise InvalidArgumentError(
             "a list in lower or upper must hold numbers or None, in rows of equal length"
         ) from None
+
+
+def _none_as(unbounded: float | list[float], values: np.ndarray) -> np.ndarray:
+    return np.where(np.equal(values, np.array(None)), unbounded, values).astype(float)
 
 
 def _by_name(packing: Packing, label: str, side: Tree) -> dict[str, Any]:
