@@ -65,19 +65,36 @@ def check_fits(name: str, entry: Entry, like: Entry) -> None:
         )
 
 
-def with_values(entry: Entry, function: Callable[[Array], Array]) -> Entry:
-    """An entry whose values are `function(values)`, with its own copy of any indices."""
+def narrowed(entry: Entry, dtype: str) -> Entry:
+    """An entry in `dtype`, with its own copy of any indices. Values may be shared with `entry`.
+
+    16-bit rows privately keep their float32 values, since small ones would underflow.
+    """
     with np.errstate(all="ignore"):
-        values = function(values_of(entry))
+        if isinstance(entry, SparseRows):
+            return with_values(entry, lambda values: values)._rounded_to(dtype)
+        return library_of(entry).astype(entry, dtype)
+
+
+def unrounded(entry: Entry) -> Entry:
+    """The entry to compute with: for rows from `narrowed`, the float32 ones behind them."""
+    return entry._unrounded() if isinstance(entry, SparseRows) else entry
+
+
+def with_values(entry: Entry, function: Callable[[Array], Array]) -> Entry:
+    """An entry whose values are `function(unrounded values)`, with its own copy of any indices."""
+    with np.errstate(all="ignore"):
+        values = function(values_of(unrounded(entry)))
     if not isinstance(entry, SparseRows):
         return values
     return SparseRows(library_of(entry.indices).copy(entry.indices), values, entry.shape)
 
 
 def copy_entry(entry: Entry, dtype: str | None = None) -> Entry:
-    values = values_of(entry)
-    library, target = library_of(values), dtype or dtype_name(values)
-    return with_values(entry, lambda values: library.astype(values, target, copy=True))
+    def copy(values: Array) -> Array:
+        return library_of(values).astype(values, dtype or dtype_name(values), copy=True)
+
+    return with_values(entry, copy)
 
 
 def sum_dtype(*entries: Entry) -> str:
@@ -97,6 +114,7 @@ def add_into(dense: Array, entry: Entry) -> Array:
 
 def summed(entries: Sequence[Entry], dtype: str | None = None) -> Entry:
     """The sum of checked entries in new memory, sparse if all are. 16-bit values become float32."""
+    entries = list(map(unrounded, entries))
     dtype = dtype or sum_dtype(*entries)
     dense = next((i for i, entry in enumerate(entries) if not isinstance(entry, SparseRows)), None)
     if dense is not None:
@@ -130,7 +148,7 @@ class RowSum:
     def _append(self, rows: SparseRows) -> None:
         library = library_of(self._values)
         place = (slice(self._used, self._used + rows.indices.shape[0]), ...)
-        values = library.astype(rows.values, dtype_name(self._values))
+        values = library.astype(rows._unrounded().values, dtype_name(self._values))
         self._indices = library.assign(self._indices, library.as_indices(rows.indices), place)
         self._values = library.assign(self._values, values, place)
         self._used += rows.indices.shape[0]

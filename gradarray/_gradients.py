@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
 from . import _rescaling, _scalars
@@ -16,8 +16,10 @@ from ._entries import (
     check_fits,
     copy_entry,
     label_for,
+    narrowed,
     sum_dtype,
     summed,
+    unrounded,
     values_of,
 )
 from ._errors import InvalidArgumentError, InvalidScalarError
@@ -131,7 +133,7 @@ class Gradients(MutableMapping[str, Entry]):
         Sums are held in float32, or in float64 if either side is; a narrower buffer is replaced.
         An entry stays sparse until a dense gradient is added to it.
         """
-        incoming = Gradients(other)._entries
+        incoming = {name: unrounded(entry) for name, entry in Gradients(other).items()}
         self._disown_read_only()
         for name, entry in incoming.items():
             if name in self._entries:
@@ -260,12 +262,19 @@ class Gradients(MutableMapping[str, Entry]):
     def clipped_by_norm(self, max_norm: float) -> "Gradients":
         """A new container, multiplied by `min(1, max_norm / norm)`."""
         max_norm = _scalars.in_range("max_norm", max_norm, include_high=True)
-        return Gradients._owning(_rescaling.clipped_by_norm(self._entries, max_norm))
+        return self._clipped(_rescaling.clipped_by_norm, max_norm)
 
     def clipped_by_value(self, limit: float) -> "Gradients":
         """A new container with every value in `[-limit, limit]`. Repeated rows are summed first."""
         limit = _scalars.in_range("limit", limit, include_high=True)
-        return Gradients._owning(_rescaling.clipped_by_value(self._entries, limit))
+        return self._clipped(_rescaling.clipped_by_value, limit)
+
+    def _clipped(self, clip: Callable[..., dict[str, Entry]], limit: float) -> "Gradients":
+        clipped = clip({name: unrounded(entry) for name, entry in self._entries.items()}, limit)
+        for name, entry in self._entries.items():
+            if isinstance(entry, SparseRows):
+                clipped[name] = narrowed(clipped[name], entry._dtype_name())
+        return Gradients._owning(clipped)
 
 
 def leaves_of(grads: Gradients | Tree) -> Mapping[str, Any]:

@@ -8,7 +8,16 @@ import numpy as np
 
 from ._backends import GroupedRows, backend_for, check_row_indices
 from ._errors import InvalidArgumentError, QuantizedGradientError
-from ._libraries import FLOATS, Array, describe, dtype_name, find_library, is_integer, library_of
+from ._libraries import (
+    FLOATS,
+    HALVES,
+    Array,
+    describe,
+    dtype_name,
+    find_library,
+    is_integer,
+    library_of,
+)
 
 
 class SparseRows:
@@ -27,7 +36,9 @@ class SparseRows:
         array([5., 0., 3.])
     """
 
-    __slots__ = ("_indices", "_shape", "_values")
+    # For rows from `_rounded_to`, `_exact` holds the float32 values and the 16-bit dtype, and
+    # `_values` is None until it is asked for.
+    __slots__ = ("_exact", "_indices", "_shape", "_values")
 
     def __init__(self, indices: Array | Sequence[int], values: Array, shape: Sequence[int]) -> None:
         try:
@@ -49,6 +60,12 @@ class SparseRows:
                 f"{shape}, got {tuple(values.shape)}"
             )
         self._indices, self._values, self._shape = rows, values, shape
+        self._exact: tuple[Array, str] | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        # Pickles from the first release have no `_exact`.
+        for slot in SparseRows.__slots__:
+            setattr(self, slot, state[1].get(slot))
 
     @property
     def indices(self) -> Array:
@@ -58,6 +75,8 @@ class SparseRows:
     @property
     def values(self) -> Array:
         """The rows' gradients."""
+        if self._values is None and self._exact is not None:
+            self._values = _rounded(*self._exact)
         return self._values
 
     @property
@@ -67,37 +86,75 @@ class SparseRows:
 
     def coalesce(self) -> "SparseRows":
         """The same gradient in new arrays, with each row once, in increasing order."""
-        merged = self._merged()
-        values = library_of(merged.values).astype(merged.values, dtype_name(self._values))
-        return SparseRows(merged.indices, values, self._shape)
+        return self._merged()._rounded_to(self._dtype_name())
 
     def to_dense(self) -> Array:
         """The same gradient as a new array of `shape`."""
-        merged = self.coalesce()
-        library = library_of(merged.values)
-        dense = library.zeros(self._shape, dtype_name(self._values), library.device(self._values))
-        return library.put_rows(dense, merged.indices, merged.values)
+        merged = self._merged()
+        library, dtype = library_of(merged.values), self._dtype_name()
+        dense = library.zeros(self._shape, dtype, library.device(merged.values))
+        return library.put_rows(dense, merged.indices, library.astype(merged.values, dtype))
 
     def __repr__(self) -> str:
         return (
             f"SparseRows({self._indices.shape[0]} rows of shape {self._shape}, "
-            f"{dtype_name(self._values)}, {library_of(self._values).name})"
+            f"{self._dtype_name()}, {library_of(self._indices).name})"
         )
+
+    def _dtype_name(self) -> str:
+        return dtype_name(self._values) if self._exact is None else self._exact[1]
+
+    def _rounded_to(self, dtype: str) -> "SparseRows":
+        """The same rows in `dtype`. Behind a 16-bit one, float32 values are kept, not copied."""
+        values = self._unrounded().values
+        if dtype not in HALVES or dtype_name(values) != "float32":
+            return SparseRows(self._indices, library_of(values).astype(values, dtype), self._shape)
+        rows = SparseRows(self._indices, values, self._shape)
+        rows._values, rows._exact = None, (values, dtype)
+        return rows
+
+    def _unrounded(self) -> "SparseRows":
+        """The rows to compute with: the float32 ones, unless the caller has edited `values`."""
+        if self._exact is None:
+            return self
+        values, dtype = self._exact
+        if self._values is not None:
+            library = library_of(values)
+            # Selecting, where an `if` would do on the host, spares a wait for a device.
+            with np.errstate(all="ignore"):
+                shown, current = map(library.widen, (_rounded(values, dtype), self._values))
+                same = library.xp.all(_bits(shown) == _bits(current))
+                values = library.xp.where(same, values, current)
+        return SparseRows(self._indices, values, self._shape)
 
     def _check_indices(self, label: str) -> None:
         check_row_indices(self._indices, self._shape[0], label)
 
     def _grouped(self, label: str, *companions: Array) -> GroupedRows:
         """Check the indices and find the repeats, on a backend that serves `companions` too."""
-        check_float(label, self._values)
-        backend = backend_for(self._values, self._indices, *companions)
-        return backend.group_rows(self._indices, self._values, self._shape[0], label)
+        values = self._unrounded().values
+        check_float(label, values)
+        backend = backend_for(values, self._indices, *companions)
+        return backend.group_rows(self._indices, values, self._shape[0], label)
 
     def _merged(self, label: str = "SparseRows") -> "SparseRows":
         """Like `coalesce`, but sums of 16-bit values stay float32."""
         rows = self._grouped(label)
         indices, values = rows.backend.merge_rows(rows)
         return SparseRows(indices, values, self._shape)
+
+
+def _rounded(values: Array, dtype: str) -> Array:
+    """Values in 16 bits. One that underflows becomes -0, so that writing 0 over it is noticed."""
+    library = library_of(values)
+    with np.errstate(all="ignore"):
+        underflows = (library.widen(library.astype(values, dtype)) == 0) & (values > 0)
+        return library.astype(library.xp.where(underflows, -values, values), dtype)
+
+
+def _bits(values: Array) -> Array:
+    # Every library with 16-bit floats has `view`.
+    return values.view(library_of(values).dtype("int32"))
 
 
 def check_float(label: str, values: Array) -> None:

@@ -73,11 +73,10 @@ def gradients_state(gradients: Gradients) -> State:
         check_entry(name, entry)
         state[name] = entry
         if isinstance(entry, SparseRows):
-            state[name] = {
-                "indices": entry.indices,
-                "values": entry.values,
-                "height": entry.shape[0],
-            }
+            values = entry._unrounded().values
+            state[name] = {"indices": entry.indices, "values": values, "height": entry.shape[0]}
+            if dtype_name(values) != entry._dtype_name():
+                state[name]["rounded_to"] = entry._dtype_name()
     return state
 
 
@@ -130,6 +129,7 @@ def _describe(name: str, saved: Any) -> tuple[tuple[int, ...], str]:
         if not (is_integer(source_dtype(label, indices)) and indices.shape == shape[:1] != ()):
             raise CheckpointError(f"the indices of {label} do not match its values")
         shape = (height, *shape[1:])
+        dtype = saved.get("rounded_to", dtype) if dtype == "float32" else dtype
     if dtype not in FLOATS:
         raise CheckpointError(f"{label} must be floating point, got {dtype}")
     return shape, dtype
@@ -141,4 +141,5 @@ def _loaded(saved: Any, library: Library, device: Any) -> Entry:
     values, count = _loaded(saved["values"], library, device), saved["indices"].shape[0]
     dtype = library.widest("int", device)
     indices = library.from_host(saved["indices"].read(0, count).astype(dtype), dtype, device)
-    return SparseRows(indices, values, (saved["height"], *values.shape[1:]))
+    rows = SparseRows(indices, values, (saved["height"], *values.shape[1:]))
+    return rows._rounded_to(saved.get("rounded_to", dtype_name(values)))

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple
 
 from .. import _scalars
 from .._backends import Number, Scaling, surely_disjoint
-from .._entries import Entry, arrays_of, as_entry, check_entry, check_fits, copy_entry, summed
+from .._entries import (
+    Entry,
+    arrays_of,
+    as_entry,
+    check_entry,
+    check_fits,
+    copy_entry,
+    summed,
+    unrounded,
+)
 from .._errors import InvalidArgumentError, InvalidScalarError
 from .._ext import views
 from .._ext.interrupts import uninterrupted
@@ -101,10 +110,11 @@ def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mappin
 
 
 def unaliased(leaves: Mapping[str, Any], written: Collection[Array]) -> Mapping[str, Entry]:
-    """The gradients, with a copy of any that lies in memory about to be written.
+    """The gradients, unrounded, with a copy of any that lies in memory about to be written.
 
     The gradient of `a @ b` can be given as `{"a": b, "b": a}`.
     """
+    leaves = {name: unrounded(leaf) for name, leaf in leaves.items()}
     # This succeeds only if every leaf is already an entry that the kernels can read.
     if views.surely_disjoint(written, [a for leaf in leaves.values() for a in arrays_of(leaf)]):
         return leaves
