@@ -16,6 +16,9 @@ LARGE, SMALL = (50, 2_000_000), (200, 1_000)
 HEIGHT, WIDTH, BATCH, LR, EPS = 4_000_000, 128, 65_536, 0.1, 1e-10
 VARIABLES, ITERATIONS, HISTORY = 10_000_000, 20, 10
 
+# The profiler slows every later launch, so it runs once all else has been timed.
+to_profile = []
+
 
 def unchanged(tensor):
     return tensor
@@ -29,28 +32,54 @@ def variants(device):
 
         found.insert(0, ("gradarray, torch, fused", "cuda", unchanged))
         found.append(("gradarray, CuPy, fused", "cuda", cupy.from_dlpack))
-        found.append(("gradarray, CuPy", "auto", cupy.from_dlpack))
+        found.append(("gradarray, CuPy", "portable", cupy.from_dlpack))
     return found
 
 
-def compare(title, device, ours, peers, **timing):
-    """Time `ours(convert)` for each variant, and the peers."""
+def compare(title, device, ours, peers, queued=0, **timing):
+    """Time `ours(convert)` for each variant, and the peers, from an idle device to an idle one.
+
+    With `queued`, time that many calls in a row too. The host then prepares one call while the
+    device works on the last, as in training.
+    """
     wait = getattr(torch, device).synchronize
 
-    def finished(step):
-        step()
+    def finished(step, count):
+        for _ in range(count):
+            step()
         wait()
 
-    contenders, before = {}, dict.fromkeys(peers, wait)
+    steps, before = {}, dict.fromkeys(peers, wait)
     for name, backend, convert in variants(device):
-        contenders[name], before[name] = ours(convert), partial(ga.set_backend, backend)
-    contenders = {name: partial(finished, step) for name, step in (contenders | peers).items()}
-    seconds = medians(contenders, before=before, **timing)
-    report(title, seconds)
-    return seconds
+        steps[name], before[name] = ours(convert), partial(ga.set_backend, backend)
+    steps |= peers
+    turns = [(title, 1, timing)]
+    if queued:
+        turns.append(
+            (f"The same, each of {queued} calls in a row", queued, {"rounds": 3, "calls": 2})
+        )
+    for heading, count, settings in turns:
+        contenders = {name: partial(finished, step, count) for name, step in steps.items()}
+        seconds = medians(contenders, before=before, pause=0, **settings)
+        seconds = {name: value / count for name, value in seconds.items()}
+        report(heading, seconds)
+        if "copy" in seconds:
+            name, first = next(iter(seconds.items()))
+            print(f"  {name} has {seconds['copy'] / first:.0%} of the copy's bandwidth")
+    name, step = next(iter(steps.items()))
+    to_profile.append((title, before[name], step))
 
 
-def dense(device, count, size):
+def busy_seconds(step, calls=5):
+    """The time that a call's kernels and copies take, without the gaps between them."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(calls):
+            step()
+    on_device = (event for event in profile.events() if event.device_type.name == "CUDA")
+    return sum(event.device_time for event in on_device) / calls / 1e6
+
+
+def dense(device, count, size, queued=0):
     def tensors(convert=unchanged):
         return [convert(torch.randn(size, device=device)) for _ in range(count)]
 
@@ -64,9 +93,7 @@ def dense(device, count, size):
     # AdamW reads four values and writes three; this copy moves as many bytes.
     source, target = torch.zeros(2, count * size * 7 // 2, device=device)
     peers = {"torch, fused": fused.step, "copy": partial(target.copy_, source)}
-    seconds = compare(f"AdamW, {count} x {size:,} float32", device, ours, peers)
-    name, ours_seconds = next(iter(seconds.items()))
-    print(f"  {name} has {seconds['copy'] / ours_seconds:.0%} of the copy's bandwidth")
+    compare(f"AdamW, {count} x {size:,} float32", device, ours, peers, queued)
 
     # A scale of 1 costs the same as any other, and keeps the reused gradients from vanishing.
     scaler = torch.amp.GradScaler(device, init_scale=1)
@@ -79,7 +106,7 @@ def dense(device, count, size):
         scaler.update()
 
     clipped = partial(ours, grad_scale=2, max_norm=1)
-    compare("The same with unscale and clip", device, clipped, {"torch, fused": sequence})
+    compare("The same with unscale and clip", device, clipped, {"torch, fused": sequence}, queued)
 
 
 def sparse(device, height, batch, ids, kind):
@@ -138,7 +165,7 @@ def main():
         parser.error("torch finds no CUDA device")
     print(torch.cuda.get_device_name() if device == "cuda" else "CPU", "torch", torch.__version__)
     torch.manual_seed(0)
-    dense(device, LARGE[0], LARGE[1] // shrink)
+    dense(device, LARGE[0], LARGE[1] // shrink, queued=10)
     dense(device, *SMALL)
     height, batch = HEIGHT // shrink, BATCH // shrink
     uniform = torch.rand(batch, device=device, dtype=torch.float64)
@@ -147,6 +174,11 @@ def main():
     for kind, ids in (("uniform", (uniform * height).long()), ("Zipf", skewed)):
         sparse(device, height, batch, ids, kind)
     lbfgs(device, VARIABLES // shrink)
+    if device == "cuda":
+        print("\nThe first of each: time on the device, without the gaps between kernels")
+        for title, prepare, step in to_profile:
+            prepare()
+            print(f"{busy_seconds(step) * 1e3:>11.4g} ms  {title}")
 
 
 if __name__ == "__main__":

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ._backends import PORTABLE, Number, backend_for, combine_norms
+from ._backends import Number, backend_for, combine_norms
 from ._entries import Entry, merged_entry, values_of
-from ._libraries import Array, library_of
+from ._libraries import Array, library_of, on_device_of
 
 
 def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
@@ -14,7 +14,11 @@ def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
     for name, entry in entries.items():
         values = values_of(merged_entry(name, entry))
         groups.setdefault(place_of(values), []).append(values)
-    return total_norm([backend_for(*group).norm(group, order) for group in groups.values()], order)
+    norms = []
+    for group in groups.values():
+        with on_device_of(group[0]):
+            norms.append(backend_for(*group).norm(group, order))
+    return total_norm(norms, order)
 
 
 def place_of(array: Array) -> tuple[str, str]:
@@ -29,7 +33,9 @@ def total_norm(norms: Sequence[Number], order: float = 2) -> Number:
         return norms[0]
     places = {None if isinstance(norm, float) else place_of(norm) for norm in norms}
     if len(places) == 1 and None not in places:
-        return PORTABLE.norm([library_of(norms[0]).xp.stack(list(norms))], order)
+        with on_device_of(norms[0]):
+            stacked = library_of(norms[0]).xp.stack(list(norms))
+            return backend_for(stacked).norm([stacked], order)
     return combine_norms([float(norm) for norm in norms], order)
 
 
@@ -40,5 +46,6 @@ def clip_factor(norm: Any, max_norm: float) -> Number:
     if isinstance(norm, float):
         return 1.0 if norm <= max_norm else max_norm / norm
     xp = library_of(norm).xp
-    one = xp.ones_like(norm)
-    return xp.where(norm <= max_norm, one, max_norm / xp.where(norm == 0, one, norm))
+    with on_device_of(norm):
+        one = xp.ones_like(norm)
+        return xp.where(norm <= max_norm, one, max_norm / xp.where(norm == 0, one, norm))

@@ -11,7 +11,7 @@ from . import _scalars
 from ._backends import Number, multiplied
 from ._entries import Entry, check_entry, label_for, merged_entry, summed, values_of, with_values
 from ._errors import InvalidDTypeError, InvalidScalarError
-from ._libraries import Array, dtype_name, library_of
+from ._libraries import Array, dtype_name, library_of, on_device_of
 from ._norms import clip_factor, entries_norm
 from ._parameters import Parameters
 from ._sparse import SparseRows
@@ -61,7 +61,7 @@ def apply_in_place(
         if not library.mutable:
             # JAX does so for a 0-d array too.
             operand = library.xp.full_like(values, scalar)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), on_device_of(values):
             values = operation(values, operand)
         sparse = isinstance(entry, SparseRows)
         entries[name] = SparseRows(entry.indices, values, entry.shape) if sparse else values
@@ -82,7 +82,8 @@ def clipped_by_value(entries: Mapping[str, Entry], limit: float) -> dict[str, En
 
 def _clipped(clip: Callable[[str, Array], Array], merged: Entry, given: Entry) -> Entry:
     """`clip(dtype, values)` of `merged`, in the dtype from before merging widened it."""
-    return with_values(merged, partial(clip, dtype_name(values_of(given))))
+    with on_device_of(values_of(merged)):
+        return with_values(merged, partial(clip, dtype_name(values_of(given))))
 
 
 def _scale(factor: Number, dtype: str, values: Array) -> Array:

@@ -239,9 +239,10 @@ def test_row_sq_is_only_for_a_plain_dense_step(lib):
         ga.RowAdagrad(params).step(
             {"t": ga.SparseRows([0, 1, 2], grads["t"], (3, 2))}, row_sq={"t": ones}
         )
-    if lib.device is None:
-        with pytest.raises(ga.InvalidArgumentError, match="negative"):
-            ga.RowAdagrad(params).step(grads, row_sq={"t": -ones})
+    before = host(params["t"])
+    with pytest.raises(ga.InvalidArgumentError, match="negative"):
+        ga.RowAdagrad(params).step(grads, row_sq={"t": lib.array([1.0, -1e-3, 1.0])})
+    assert_equal(params["t"], before)
 
 
 def test_table_bias_and_accumulator_may_be_columns_of_one_array(lib):

@@ -20,11 +20,12 @@ def check_row_indices(indices: Array, height: int, label: str) -> None:
         if position < 0:
             return
     else:
-        xp, rows = library.xp, library.as_indices(indices)
-        outside = (rows < 0) | (rows >= height)
-        if not bool(xp.any(outside)):
-            return
-        position = int(xp.nonzero(outside)[0][0])
+        with library.selecting(indices):
+            xp, rows = library.xp, library.as_indices(indices)
+            outside = (rows < 0) | (rows >= height)
+            if not bool(xp.any(outside)):
+                return
+            position = int(xp.nonzero(outside)[0][0])
     index = library.to_host(indices[position : position + 1])[0]
     raise RowIndexError(
         f"{label} has row index {index} at position {position}; indices must be in [0, {height})"

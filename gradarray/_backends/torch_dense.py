@@ -12,7 +12,7 @@ from .arithmetic import FLOAT32_NORMALS
 from .interface import Number, Rule, Scaling, Targets
 from .rounding import Noise, narrowed
 from .survey import column, shared_orders
-from .torch_lists import LIST_NAMESPACE, TensorList
+from .torch_lists import LIST_NAMESPACE, TensorList, copy_if
 
 # Temporaries are made for about this many elements at a time.
 CHUNK_ELEMENTS = 1 << 24
@@ -164,8 +164,7 @@ def _apply_rule(
         if finite is None:
             torch._foreach_copy_(old, new.tensors)
         else:
-            for before, after in zip(old, new.tensors, strict=True):
-                torch.where(finite, after.to(before.dtype), before, out=before)
+            copy_if(finite, old, new.tensors)
 
 
 def _fused_adam(

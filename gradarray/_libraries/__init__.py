@@ -1,6 +1,8 @@
 """What the Array API leaves out, one class for each library. Nothing here imports a library."""
 
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import array_api_compat
@@ -30,11 +32,13 @@ __all__ = [
     "Layout",
     "Library",
     "array_types",
+    "bound_to_device_of",
     "describe",
     "dtype_name",
     "find_library",
     "is_integer",
     "library_of",
+    "on_device_of",
     "work_dtype",
 ]
 
@@ -65,6 +69,23 @@ def library_of(array: Array) -> Library:
 def dtype_name(array: Array) -> str:
     """The array's dtype as NumPy spells it, such as "float32", in every library."""
     return library_of(array).dtype_name(array.dtype)
+
+
+def on_device_of(array: Array) -> AbstractContextManager[Any]:
+    """A context for operators and `xp` functions on this array, which CuPy needs."""
+    return library_of(array).selecting(array)
+
+
+def bound_to_device_of(array: Array, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that runs within `on_device_of(array)`, whenever it is called."""
+    if library_of(array).name != "cupy":
+        return function
+
+    def bound(*args: Any) -> Any:
+        with on_device_of(array):
+            return function(*args)
+
+    return bound
 
 
 def describe(array: Array) -> str:

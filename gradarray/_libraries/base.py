@@ -1,5 +1,6 @@
 """Array operations in Array API terms alone. Subclasses do better where a library can."""
 
+import contextlib
 from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat
@@ -16,6 +17,7 @@ ITEMSIZES = {
     **{f"float{bits}": bits // 8 for bits in (16, 32, 64)},
     **{f"{sign}int{bits}": bits // 8 for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
+_NO_CONTEXT = contextlib.nullcontext()
 # Early releases of NumPy 2 import everything as read-only.
 _DLPACK_KEEPS_WRITABLE = np.from_dlpack(np.zeros(1)).flags.writeable
 
@@ -97,6 +99,10 @@ class Library:
     def device(self, array: Array) -> Any:
         return array.device
 
+    def selecting(self, array: Array) -> contextlib.AbstractContextManager[Any]:
+        """Makes the array's device the current one, in a library that works only there."""
+        return _NO_CONTEXT
+
     def on_host(self, array: Array) -> bool:
         """Whether reading a value costs no wait for a device."""
         return bool(array.device == self.xp.__array_namespace_info__().default_device())
@@ -139,6 +145,7 @@ class Library:
         return array
 
     def asarray(self, values: Any, dtype: str, device: Any) -> Array:
+        """A single number reaches a device without waiting for it."""
         return self.xp.asarray(values, dtype=self.dtype(dtype), device=device)
 
     def astype(self, array: Array, dtype: str, *, copy: bool = False) -> Array:
@@ -158,6 +165,9 @@ class Library:
 
     def zeros(self, shape: tuple[int, ...], dtype: str, device: Any) -> Array:
         return self.xp.zeros(shape, dtype=self.dtype(dtype), device=device)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, device: Any) -> Array:
+        return self.xp.empty(shape, dtype=self.dtype(dtype), device=device)
 
     def zeros_like(self, array: Array, dtype: str | None = None) -> Array:
         """Zeros in the array's own memory order, so that both can be walked together."""

@@ -1,6 +1,8 @@
 """NumPy, and the two libraries that share its dtypes: CuPy and JAX."""
 
 import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -91,8 +93,38 @@ class NumPyLibrary(_NumPyDTypes):
         return table.take(indices, axis=0) if contiguous else table[indices]
 
 
+# One thread for each value of the sorted rows. The first of a run of equal indices adds the run.
+_ADD_RUNS = """
+const long long entry = i / width, column = i % width, row = indices[entry];
+if (entry > 0 && indices[entry - 1] == row) continue;
+T total = table[row * width + column];
+for (long long next = entry; next < count && indices[next] == row; next++)
+    total += rows[order[next] * width + column];
+table[row * width + column] = total;
+"""
+
+
+def _on_its_device(method: Callable[..., Array]) -> Any:
+    """The method, run on the device of its first array."""
+
+    def selecting(self: "CuPyLibrary", array: Array, *args: Any, **options: Any) -> Array:
+        with array.device:
+            return method(self, array, *args, **options)
+
+    return selecting
+
+
 class CuPyLibrary(_NumPyDTypes):
     """CuPy works on the current device, wherever its operands are, so these methods select it."""
+
+    zeros_like = _on_its_device(_NumPyDTypes.zeros_like)
+    assign = _on_its_device(_NumPyDTypes.assign)
+    add_into = _on_its_device(_NumPyDTypes.add_into)
+    largest = _on_its_device(_NumPyDTypes.largest)
+    take_rows = _on_its_device(_NumPyDTypes.take_rows)
+
+    def selecting(self, array: Array) -> contextlib.AbstractContextManager[Any]:
+        return array.device
 
     def on_host(self, array: Array) -> bool:
         return False
@@ -107,15 +139,14 @@ class CuPyLibrary(_NumPyDTypes):
         with array.device:
             return array.astype(self.dtype(dtype), copy=copy)
 
-    def assign(self, target: Array, value: Any, index: Any = ...) -> Array:
-        with target.device:
-            return super().assign(target, value, index)
-
     def add_rows(self, table: Array, indices: Array, rows: Array) -> Array:
         # add.at uses atomics, whose order changes the bits from run to run.
-        with table.device:
-            distinct, sums = sum_in_pairs(self.xp, indices, rows)
-            table[distinct] += sums
+        if rows.size:
+            count = indices.shape[0]
+            with table.device:
+                order = self.xp.argsort(indices, stable=True)
+                width = rows.size // count
+                _add_runs()(indices[order], order, rows, count, width, table, size=rows.size)
         return table
 
     def asarray(self, values: Any, dtype: str, device: Any) -> Array:
@@ -126,27 +157,20 @@ class CuPyLibrary(_NumPyDTypes):
         with device or contextlib.nullcontext():
             return self.xp.zeros(shape, dtype=self.dtype(dtype))
 
-    def zeros_like(self, array: Array, dtype: str | None = None) -> Array:
-        with array.device:
-            return super().zeros_like(array, dtype)
+    def empty(self, shape: tuple[int, ...], dtype: str, device: Any) -> Array:
+        with device or contextlib.nullcontext():
+            return self.xp.empty(shape, dtype=self.dtype(dtype))
 
     def _download(self, array: Array) -> np.ndarray:
         return np.asarray(array.get())
 
 
-def sum_in_pairs(xp: Any, indices: Array, rows: Array) -> tuple[Array, Array]:
-    """The distinct indices and their rows' sums. Each pass halves every index's repeats."""
-    order = xp.argsort(indices, stable=True)
-    indices, rows = indices[order], rows[order]
-    while True:
-        positions = xp.arange(indices.shape[0])
-        is_even = (positions - xp.searchsorted(indices, indices)) % 2 == 0
-        odd = xp.nonzero(~is_even)[0]
-        if odd.shape[0] == 0:
-            return indices, rows
-        rows[odd - 1] += rows[odd]
-        even = xp.nonzero(is_even)[0]
-        indices, rows = indices[even], rows[even]
+@functools.cache
+def _add_runs() -> Any:
+    import cupy
+
+    inputs = "raw I indices, raw int64 order, raw T rows, int64 count, int64 width"
+    return cupy.ElementwiseKernel(inputs, "raw T table", _ADD_RUNS, "gradarray_add_runs")
 
 
 class JaxLibrary(_NumPyDTypes):

@@ -4,12 +4,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-import array_api_compat.torch
 import numpy as np
 import torch
 
+from .._errors import InvalidArgumentError
 from .._ext import threads, views
 from .base import Array, Layout, Library
+
+# Earlier releases cannot raise the version counters of many tensors in one call.
+OLDEST_RELEASE = 2, 5
+if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_RELEASE:
+    raise InvalidArgumentError(
+        "gradarray needs torch {}.{} or newer, got {}".format(*OLDEST_RELEASE, torch.__version__)
+    )
+
+_NUMBERS = int, float, np.number
 
 
 def is_plain(kind: type) -> bool:
@@ -19,6 +28,8 @@ def is_plain(kind: type) -> bool:
 
 class TorchLibrary(Library):
     def __init__(self) -> None:
+        import array_api_compat.torch
+
         super().__init__(array_api_compat.torch)
 
     def register(self, tensor_type: Any) -> None:
@@ -70,6 +81,20 @@ class TorchLibrary(Library):
 
     def detach(self, array: Array) -> Array:
         return array.detach() if array.requires_grad else array
+
+    def asarray(self, values: Any, dtype: str, device: Any) -> Array:
+        if not isinstance(values, _NUMBERS) or device is None or torch.device(device).type == "cpu":
+            return super().asarray(values, dtype, device)
+        # An upload waits for the device, and a fill does not. A fill refuses a number that
+        # overflows the dtype, so it is rounded here first.
+        rounded = super().asarray(values, dtype, "cpu")
+        return torch.full((), rounded.item(), dtype=rounded.dtype, device=device)
+
+    def assign(self, target: Array, value: Any, index: Any = ...) -> Array:
+        if isinstance(value, _NUMBERS) and not target.is_cpu:
+            # torch would upload a number that goes into a single element.
+            value = self.asarray(value, self.dtype_name(target.dtype), target.device)
+        return super().assign(target, value, index)
 
     def astype(self, array: Array, dtype: str, *, copy: bool = False) -> Array:
         return self.detach(array).to(self.dtype(dtype), copy=copy)

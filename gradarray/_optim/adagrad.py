@@ -44,7 +44,7 @@ class AdagradRule(Rule):
         if self.weight_decay:
             grad = grad + self.weight_decay * param
         total = state[0] + grad * grad
-        rate = lr / (1 + (step - 1) * self.lr_decay)
+        rate = lr / (1 + (step - 1) * self.lr_decay) if self.lr_decay else lr
         return param - rate * (grad / (xp.sqrt(total) + self.eps)), (total,)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._backends import DenseBatch, GroupedRows, Rule, Scaling, Targets, backend_for, bind_if_plain
 from .._entries import check_fits, label_for
-from .._libraries import Array, dtype_name, library_of, work_dtype
+from .._libraries import Array, bound_to_device_of, dtype_name, library_of, work_dtype
 from .._norms import place_of
 from .._parameters import Parameters
 from .._sparse import SparseRows
@@ -50,11 +50,13 @@ class ElementwiseOptimizer(SingleOptimizer):
         leaves = trainable_gradients(self._params, leaves)
         if len(self._groups) > 1:
             leaves = unaliased(leaves, self._trained().values())
-        return [
-            update
-            for names, targets in self._groups
-            for update in plan_updates(self._rule, lr, names, targets, list(map(leaves.get, names)))
-        ]
+        updates = []
+        for names, targets in self._groups:
+            there = partial(bound_to_device_of, targets.params[0])
+            grads = list(map(leaves.get, names))
+            for update in there(plan_updates)(self._rule, lr, names, targets, grads):
+                updates.append(Update(there(update.norm), there(update.apply)))
+        return updates
 
     def _records(self) -> dict[str, State]:
         return {

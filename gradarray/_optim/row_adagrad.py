@@ -268,5 +268,7 @@ def _check_row_sq(name: str, row_sq: Array, conflicts: Mapping[str, bool]) -> No
                 f"row_sq for {name!r} is for a plain dense step, and cannot go with {conflict}"
             )
     library = library_of(row_sq)
-    if library.on_host(row_sq) and bool(library.xp.any(library.widen(row_sq) < 0)):
-        raise InvalidArgumentError(f"row_sq for {name!r} has a negative value")
+    # This waits for a device, since nothing may be written before a refusal.
+    with library.selecting(row_sq):
+        if bool(library.xp.any(library.widen(row_sq) < 0)):
+            raise InvalidArgumentError(f"row_sq for {name!r} has a negative value")

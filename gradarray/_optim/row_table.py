@@ -1,12 +1,22 @@
 """One table under row-wise Adagrad: its bias and state, and the checks on a step of it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .._backends import GroupedRows, Number, RowAdagradWork, Scaling, backend_for
 from .._entries import Entry, arrays_of, check_fits, label_for
 from .._errors import InvalidArgumentError, ParameterMismatchError
-from .._libraries import FLOATS, Array, describe, dtype_name, find_library, is_integer, library_of
+from .._libraries import (
+    FLOATS,
+    Array,
+    bound_to_device_of,
+    describe,
+    dtype_name,
+    find_library,
+    is_integer,
+    library_of,
+)
 from .._norms import place_of, total_norm
 from .._sparse import SparseRows
 from .step import Update, check_unchanged
@@ -52,8 +62,9 @@ class RowTable:
             settings.mask,
             settings.row_sq,
         )
+        there = partial(bound_to_device_of, self.step)
         first, *second = (
-            backend.group_rows(entry.indices, entry.values, entry.shape[0], label_for(name))
+            there(backend.group_rows)(entry.indices, entry.values, entry.shape[0], label_for(name))
             if isinstance(entry, SparseRows)
             else GroupedRows(backend, entry)
             for name, _, entry in present
@@ -86,7 +97,7 @@ class RowTable:
             else:
                 self.table, self.bias = work.table, work.bias if second else self.bias
 
-        return Update(norm, apply)
+        return Update(there(norm), there(apply))
 
 
 def check_per_row(label: str, values: Any, table: Array, *, column: bool = True) -> None:

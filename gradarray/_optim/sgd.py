@@ -50,7 +50,10 @@ class SgdRule(Rule):
             grad = grad + self.weight_decay * param
         if not self.momentum:
             return param - lr * grad, ()
-        fresh = xp.where(step == 1, grad, (1 - self.dampening) * grad) if self.dampening else grad
+        fresh = grad
+        if self.dampening:
+            one = xp.ones_like(step)
+            fresh = grad * xp.where(step == 1, one, (1 - self.dampening) * one)
         velocity = self.momentum * state[0] + fresh
         move = grad + self.momentum * velocity if self.nesterov else velocity
         return param - lr * move, (velocity,)

@@ -16,7 +16,8 @@ from snapshots import on_host, snapshot
 import gradarray as ga
 from gradarray._backends import Scaling, torch_dense
 from gradarray._backends.cuda.arguments import BLOCK_ELEMENTS
-from gradarray._libraries.numpy_like import sum_in_pairs
+from gradarray._backends.cuda.vectors import CudaVectors
+from gradarray._backends.portable_lbfgs import PortableVectors
 
 pytestmark = pytest.mark.device_backends
 
@@ -86,6 +87,26 @@ def test_more_tensors_than_one_launch_takes_in_every_pair_of_dtypes(lib):
     assert_trees_close(actual["params"], expected["params"], TOLERANCE["bfloat16"])
 
 
+@every_option
+def test_many_tensors_with_different_step_counts_and_layouts(lib, name, settings):
+    def run(lib):
+        rng = np.random.default_rng(0)
+
+        def arrays(poison=1):
+            made = [
+                lib.array(rng.normal(size=(i % 3 + 1, 4)) * poison, "float32") for i in range(30)
+            ]
+            return [(array, array.T, array[:, ::2])[i // 10] for i, array in enumerate(made)]
+
+        opt = getattr(ga, name)(arrays(), lr=0.01, **settings)
+        opt.step([grad if i % 2 else None for i, grad in enumerate(arrays())])
+        for poison in (1, math.nan, 1):
+            opt.step(arrays(poison), grad_scale=2)
+        return snapshot(opt)
+
+    assert_trees_close(*on_both(lib, run), 3 * TOLERANCE["float32"])
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("magnitude", [1, 2.0**-16])
@@ -150,6 +171,11 @@ def test_a_step_invalidates_a_pending_backward_pass(lib, name):
     param = torch.nn.Parameter(lib.array([1.0, 2.0]))
     loss = (param * param).sum()
     getattr(ga, name)(param).step(lib.array([1.0, 1.0]))
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+    params = [torch.nn.Parameter(lib.array([1.0, 2.0])) for _ in range(20)]
+    loss = (params[-1] * params[-1]).sum()
+    getattr(ga, name)(params).step([lib.array([1.0, 1.0])] * 20, grad_scale=2)
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
 
@@ -218,13 +244,48 @@ def test_negative_strides_as_cupy_has_them(lib):
     assert_close(memory, [[-1, -1], [-3, -3], [-1, -1]])
 
 
-@pytest.mark.parametrize("count", [0, 1, 1000])
-def test_cupys_sum_of_repeats_on_numpy(count):
+@pytest.mark.parametrize("count", [0, 1, 32, 33, 1000])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+def test_sums_of_repeats_within_and_across_spans(lib, count, dtype):
     rng = np.random.default_rng(0)
-    indices, rows = rng.zipf(1.5, count) % 50, rng.normal(size=(count, 3))
-    expected, given = np.zeros((50, 3)), rows.copy()
+    # Runs that end on a span's edge, fill a span, and cross several. Whole numbers sum exactly.
+    runs = np.repeat(np.arange(8), [32, 32, 31, 2, 95, 1, 64, 300])
+    indices = rng.permutation(np.concatenate([runs, 8 + rng.zipf(1.5, 443) % 40])[:count])
+    rows = rng.integers(-3, 4, (count, 35)).astype(dtype)
+    expected, given = np.zeros((50, 35)), lib.array(rows)
     np.add.at(expected, indices, rows)
-    distinct, sums = sum_in_pairs(np, indices, given)
-    assert_equal(distinct, np.unique(indices))
-    assert_close(sums, expected[distinct], 1e-12, 1e-12)
+    gradient = ga.SparseRows(lib.array(indices), given, (50, 35))
+    merged = gradient.coalesce()
+    assert_equal(merged.indices, np.unique(indices))
+    assert_equal(merged.values, expected[np.unique(indices)])
     assert_equal(given, rows)
+    info = ga.RowAdagrad(lib.array(expected)).step(gradient, max_norm=1)
+    assert info.grad_norm == pytest.approx(np.linalg.norm(expected), 1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_fused_lbfgs_vectors_match_the_portable_ones(lib, dtype):
+    if ga.runtime_info(lib.array([0.0])).backend != "cuda":
+        pytest.skip("these are fused kernels")
+    size, pairs = BLOCK_ELEMENTS + 300, 35  # more pairs than one launch takes
+
+    def run(lib, kind):
+        rng = np.random.default_rng(0)
+        x, old, *steps = (lib.array(row, dtype) for row in rng.normal(size=(pairs + 2, size)))
+        gradient = lib.array(rng.normal(size=2 * size), dtype)[::2]
+        curvatures = lib.array(rng.uniform(1, 2, size), dtype)
+        vectors, changes = kind(x), [step * curvatures for step in steps]
+        products = np.triu(
+            np.stack(list(map(host, steps))) @ np.stack(list(map(host, changes))).T
+        ).T
+        found = vectors.direction(
+            steps, changes, products.astype("f8"), 2, gradient, 0.7, *[None] * 3
+        )
+        moved = vectors.advance(x, found[0], 0.5, None)
+        learnt = vectors.difference(x, moved[1], old, gradient, 0.7, None, None, None)
+        slope = vectors.slope(x, found[0], 0.5, None, gradient)
+        gradient[-1] = math.nan
+        _, _, *poisoned = vectors.arrive(x, gradient)
+        return dict(enumerate((*found, *moved, *learnt, slope, *poisoned)))
+
+    assert_trees_close(run(lib, CudaVectors), run(NUMPY, PortableVectors), 10 * TOLERANCE[dtype])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from libraries import FLOATS, Lib, assert_close, assert_equal
-from optimizer_table import every_optimizer
+from optimizer_table import every_optimizer, every_option
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradarray as ga
@@ -41,7 +41,7 @@ class Operations(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.names, self.on_host = [], []
+        self.names, self.on_host, self.per_tensor = [], [], []
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **kwargs or {})
@@ -49,6 +49,12 @@ class Operations(TorchDispatchMode):
         leaves = torch.utils._pytree.tree_leaves((args, result))
         if any(isinstance(leaf, torch.Tensor) and leaf.is_cpu and leaf.ndim for leaf in leaves):
             self.on_host.append(function)
+        lists = [arg for arg in args if isinstance(arg, list | tuple)]
+        if self.names[-1].startswith("_foreach"):
+            # On CUDA, lists that differ in any of these get a launch for each tensor.
+            forms = [[(t.shape, t.stride()) for t in tensors] for tensors in lists]
+            if forms.count(forms[0]) < len(forms):
+                self.per_tensor.append(function)
         return result
 
 
@@ -93,6 +99,23 @@ def test_torch_operations_do_not_grow_with_the_number_of_tensors(name):
 
     assert count(20) == count(2)
     assert ("_fused_adamw_" in count(2)) == (name == "AdamW")
+
+
+@every_option
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("lib", [Lib("torch", "torch")], indirect=True, ids=str)
+def test_many_tensors_take_torchs_multi_tensor_path(lib, name, settings, transposed):
+    def count(tensors):
+        ones = (lib.array(np.ones((2, 3), "f4")) for _ in range(2 * tensors))
+        arrays = [array.T if transposed else array for array in ones]
+        opt = getattr(ga, name)(arrays[:tensors], **settings)
+        with Operations() as operations:
+            opt.step(arrays[tensors:], grad_scale=2, max_norm=1)
+        assert operations.per_tensor == []
+        views = ("detach", "view", "expand", "as_strided", "slice", "narrow")
+        return [name for name in operations.names if name not in views]
+
+    assert count(20) == count(10)
 
 
 @pytest.mark.parametrize("lib", [META, DEVICE1], indirect=True, ids=str)

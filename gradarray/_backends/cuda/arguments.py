@@ -13,6 +13,9 @@ WARP = 32
 BLOCK_ELEMENTS = 8192
 MAX_SLOTS = 3
 MAX_CONSTANTS = 8
+SPAN = 32
+VECTORS = 32
+VECTOR_BLOCK = 4096
 
 KINDS = {
     **{name: kind for kind, name in enumerate(("float32", "float64", "float16", "bfloat16"))},
@@ -62,6 +65,14 @@ ROW_JOB = _struct(
     ("i8", "width table_stream bias_stream"),
     ("f8", "lr eps decay"),
 )
+
+COMBINE_JOB = _struct(
+    (_POINTER, "out partials"),
+    ("i8", "size term_count factor_count absolute"),
+    ((_POINTER, VECTORS), "terms factors"),
+    (("f8", VECTORS), "weights"),
+)
+FINISH_JOB = _struct((_POINTER, "partials results"), ("i8", "blocks"))
 
 
 def blocks_for(count: int, per_block: int = BLOCK_ELEMENTS) -> int:

@@ -201,6 +201,26 @@ DEVICE double across_warp(double value, Combine combine) {
     return value;
 }
 
+// Every thread gets the result.
+template <typename Combine>
+DEVICE double across_block(double value, Combine combine) {
+    __shared__ double of_warp[THREADS / WARP];
+    value = across_warp(value, combine);
+    __syncthreads();  // an earlier call may still be reading
+    if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
+    __syncthreads();
+    value = of_warp[0];
+    for (int warp = 1; warp < THREADS / WARP; warp++) value = combine(value, of_warp[warp]);
+    return value;
+}
+
+struct Larger {
+    // Unlike fmax, this keeps NaN.
+    DEVICE double operator()(double first, double second) const {
+        return second > first || second != second ? second : first;
+    }
+};
+
 struct Sum {
     DEVICE double operator()(double first, double second) const { return first + second; }
 };

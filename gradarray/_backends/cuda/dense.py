@@ -16,7 +16,7 @@ from .arguments import KINDS, blocks_for, deal_blocks, jobs
 
 def contiguous_copy(array: Array) -> Array:
     library = library_of(array)
-    copy = library.zeros(tuple(array.shape), dtype_name(array), library.device(array))
+    copy = library.empty(tuple(array.shape), dtype_name(array), library.device(array))
     return library.assign(copy, library.detach(array))
 
 
@@ -31,7 +31,8 @@ def norm(arrays: Sequence[Array], order: float) -> Array:
         while True:
             sizes = _sizes(arrays)
             count = sum(map(blocks_for, sizes))
-            norms = library.zeros((count,) if count > 1 else (), "float64", device)
+            make = library.empty if count else library.zeros
+            norms = make((count,) if count > 1 else (), "float64", device)
             tensors = zip(itertools.repeat(0), sizes, survey.addresses(arrays), _kinds(arrays))
             place = arguments.address(norms)
             for job in jobs(arguments.NORM_JOB, list(tensors)):

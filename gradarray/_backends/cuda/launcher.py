@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any, NamedTuple, TypeAlias
@@ -21,8 +22,12 @@ FILES = {
     "dense_step_float64": "dense.cu",
     "count_steps": "dense.cu",
     "sum_repeats": "rows.cu",
+    "sum_spans": "rows.cu",
     "row_adagrad_float32": "rows.cu",
     "row_adagrad_float64": "rows.cu",
+    "combine_float32": "vectors.cu",
+    "combine_float64": "vectors.cu",
+    "finish_measures": "vectors.cu",
 }
 OPTIONS = ("--std=c++17",)
 
@@ -40,6 +45,23 @@ def require_cupy() -> Any:
             f"the 'cuda' backend needs CuPy 14 or newer, got {cupy.__version__}"
         )
     return cupy
+
+
+def is_usable(array: Array) -> bool:
+    """Whether CuPy is installed, and can compile and load kernels for this GPU array."""
+    device = array.device
+    return _can_compile(device.id if library_of(array).name == "cupy" else device.index)
+
+
+@functools.cache
+def _can_compile(device: int) -> bool:
+    # Someone with torch tensors has not asked for CuPy, so whatever is wrong with it is not their
+    # concern. It must show here, and not halfway through a step.
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        with require_cupy().cuda.Device(device):
+            _kernel("block_norms").compile()
+        return True
+    return False
 
 
 def is_on_cuda(array: Array) -> bool:

@@ -32,27 +32,57 @@ struct SumJob {
     i64 count, width;
 };
 
+// Sorted entries are summed within spans of this many, and then across the spans, so that no
+// thread has to add up all the repeats of a frequent row.
+constexpr int SPAN = 32;
+
 template <typename real, typename Stored>
-DEVICE void sum_column(const SumJob &job, i64 element) {
-    i64 entry = element / job.width, column = element % job.width, row = job.rows[entry];
-    real total = 0;
-    if (entry == 0 || job.rows[entry - 1] != row) {
-        i64 end = entry + 1;
-        if (end < job.count && job.rows[end] == row)
-            end = first_not_below(job.rows, end, job.count, row + 1);
-#pragma unroll 8
-        for (; entry < end; entry++) total += (real)((Stored *)job.values[job.order[entry]])[column];
+DEVICE void sum_within_span(const SumJob &job, i64 entry) {
+    i64 row = job.rows[entry], end = entry;
+    if (entry % SPAN == 0 || job.rows[entry - 1] != row) {
+        do end++;
+        while (end % SPAN && end < job.count && job.rows[end] == row);
     }
-    ((real *)job.sums)[element] = total;
+    for (i64 column = threadIdx.x % WARP; column < job.width; column += WARP) {
+        real total = 0;
+#pragma unroll 8
+        for (i64 i = entry; i < end; i++) total += (real)((Stored *)job.values[job.order[i]])[column];
+        ((real *)job.sums)[entry * job.width + column] = total;
+    }
 }
 
+// One warp for each entry.
 KERNEL sum_repeats(const SumJob job) {
+    i64 entry = ((i64)blockIdx.x * THREADS + threadIdx.x) / WARP;
+    if (entry >= job.count) return;
+    if (job.values.kind == FLOAT32) sum_within_span<float, float>(job, entry);
+    else if (job.values.kind == FLOAT64) sum_within_span<double, double>(job, entry);
+    else if (job.values.kind == FLOAT16) sum_within_span<float, Float16>(job, entry);
+    else sum_within_span<float, BFloat16>(job, entry);
+}
+
+// If a row's repeats begin in the span before `start` and go on past it, moves their later sums
+// into the first.
+template <typename real>
+DEVICE void sum_across_spans(const SumJob &job, i64 start, i64 column) {
+    i64 row = job.rows[start], before = start - SPAN;
+    if (job.rows[start - 1] != row || (before > 0 && job.rows[before - 1] == row)) return;
+    i64 first = first_not_below(job.rows, before, start, row);
+    i64 end = first_not_below(job.rows, start, job.count, row + 1);
+    real *sums = (real *)job.sums + column, total = sums[first * job.width];
+#pragma unroll 8
+    for (i64 i = start; i < end; i += SPAN) total += sums[i * job.width];
+    for (i64 i = start; i < end; i += SPAN) sums[i * job.width] = 0;
+    sums[first * job.width] = total;
+}
+
+// One thread for each column of each span but the first.
+KERNEL sum_spans(const SumJob job) {
     i64 element = (i64)blockIdx.x * THREADS + threadIdx.x;
-    if (element >= job.count * job.width) return;
-    if (job.values.kind == FLOAT32) sum_column<float, float>(job, element);
-    else if (job.values.kind == FLOAT64) sum_column<double, double>(job, element);
-    else if (job.values.kind == FLOAT16) sum_column<float, Float16>(job, element);
-    else sum_column<float, BFloat16>(job, element);
+    i64 start = (element / job.width + 1) * SPAN, column = element % job.width;
+    if (start >= job.count) return;
+    if (job.values.kind == FLOAT64) sum_across_spans<double>(job, start, column);
+    else sum_across_spans<float>(job, start, column);
 }
 
 struct Gradient {

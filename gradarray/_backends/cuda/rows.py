@@ -11,7 +11,7 @@ import numpy as np
 from ..._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
 from ..interface import GroupedRows, RowAdagradWork, Scaling
 from . import arguments, launcher
-from .arguments import KINDS, THREADS, WARP, address, blocks_for
+from .arguments import KINDS, SPAN, THREADS, WARP, address, blocks_for
 from .dense import contiguous_copy, count_steps, mark_written
 
 _Rows: TypeAlias = tuple[int, int, int]
@@ -27,12 +27,13 @@ def sum_repeats(indices: Array, values: Array) -> tuple[Array, Array]:
         indices = library.as_indices(indices)
         order = library.xp.argsort(indices, stable=True)
         indices = library.take_rows(indices, order)
-        sums = library.zeros(tuple(values.shape), work_dtype(dtype_name(values)), values.device)
+        sums = library.empty(tuple(values.shape), work_dtype(dtype_name(values)), values.device)
         if _rows_of(values) is None:
             values = contiguous_copy(values)
         fields = _rows_of(values), address(indices), address(order), address(sums), count, width
         job = np.array([fields], arguments.SUM_JOB)
-        launch("sum_repeats", blocks_for(count * width, THREADS), job)
+        launch("sum_repeats", blocks_for(count, THREADS // WARP), job)
+        launch("sum_spans", blocks_for(max(count - 1, 0) // SPAN * width, THREADS), job)
     return indices, sums
 
 
