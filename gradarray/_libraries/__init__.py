@@ -72,8 +72,8 @@ def dtype_name(array: Array) -> str:
 
 
 def on_device_of(array: Array) -> AbstractContextManager[Any]:
-    """A context for operators and `xp` functions on this array, which CuPy needs."""
-    return library_of(array).selecting(array)
+    """A context for operators and `xp` functions on this array or float, which CuPy needs."""
+    return (find_library(array) or NUMPY).selecting(array)
 
 
 def bound_to_device_of(array: Array, function: Callable[..., Any]) -> Callable[..., Any]:

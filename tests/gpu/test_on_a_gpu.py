@@ -1,7 +1,6 @@
 """What only a GPU can show: waits and streams. These need `--gpu`."""
 
 import numpy as np
-import pytest
 import torch
 from device_counts import needs_gpu, on_gpu_libs
 from libraries import NUMPY, assert_close, assert_equal, host
