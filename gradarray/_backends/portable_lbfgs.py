@@ -6,8 +6,10 @@ the usual notation, oldest first, and the initial inverse Hessian is `gamma * di
 1 for a variable that the direction may move and 0 for one held by a bound. None stands for ones.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +20,20 @@ _STACKED_ELEMENTS = 1 << 16
 _STRIDE = 16
 
 _quiet = np.errstate(all="ignore")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _in_own_dtype(method: _Method) -> _Method:
+    """For a method with matrix products, which the caller's `torch.autocast` would make 16-bit."""
+
+    @functools.wraps(method)
+    def wrapped(self: "PortableVectors", *args: Any) -> Any:
+        if self.library.name != "torch":
+            return method(self, *args)
+        with sys.modules["torch"].autocast(self._device.type, enabled=False):
+            return method(self, *args)
+
+    return cast(_Method, wrapped)
 
 
 class Box(NamedTuple):
@@ -83,6 +99,7 @@ class PortableVectors:
         return point, step, stride, extent
 
     @_quiet
+    @_in_own_dtype
     def difference(
         self,
         x: Array,
@@ -122,6 +139,7 @@ class PortableVectors:
         return now_free, bool(self.xp.any(now_free != free))
 
     @_quiet
+    @_in_own_dtype
     def confine(
         self, x: Array, direction: Array, gradient: Array, box: Box, free: Array
     ) -> tuple[Array, float, float]:
@@ -136,6 +154,7 @@ class PortableVectors:
         return self._measured(self._zero_where(leaving, direction), gradient)
 
     @_quiet
+    @_in_own_dtype
     def direction(
         self,
         steps: list[Array],

@@ -1,5 +1,7 @@
 """L-BFGS with torch's closure and the layout of torch's state."""
 
+import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -65,7 +67,7 @@ class LBFGS(Adapter):
         fused: bool | None = None,
     ) -> None:
         if max_eval is None:
-            max_eval = _scalars.integer("max_iter", max_iter) * 5 // 4
+            max_eval = _as_count("max_iter", max_iter) * 5 // 4
         options = max_iter, max_eval, tolerance_grad, tolerance_change, history_size, line_search_fn
         super().__init__(params, {"lr": lr, **dict(zip(_OPTIONS, options, strict=True))})
 
@@ -161,10 +163,17 @@ def _as_tree(tensors: dict[str, Any]) -> Tree:
     return next(iter(tensors.values())) if len(tensors) == 1 else tensors
 
 
+def _as_count(name: str, limit: Any) -> int:
+    """torch only compares a counter with its limits, so they may be any numbers."""
+    number = _scalars.in_range(name, limit, -math.inf, include_high=True)
+    return math.ceil(min(max(number, 0), sys.maxsize))
+
+
 def _new_solver(group: Group, params: Tree) -> core.LBFGS:
     options = {option: group[option] for option in _OPTIONS}
+    options["max_iter"] = _as_count("max_iter", options["max_iter"])
     # torch makes one move whatever `max_eval` says, and here each move is evaluated.
-    options["max_eval"] = max(_scalars.integer("max_eval", options["max_eval"]), 2)
+    options["max_eval"] = max(_as_count("max_eval", options["max_eval"]), 2)
     return core.LBFGS(params, **options)
 
 
@@ -239,5 +248,5 @@ def _exported(record: Record, history_size: int) -> Record:
         **{key: record[key].clone() for key in ("d", "prev_flat_grad")},
         **{key: [v.clone() for v in record[key]] for key in ("old_dirs", "old_stps")},
         "ro": [1 / y.dot(s) for y, s in pairs],
-        "al": [None] * history_size,
+        "al": [None] * int(history_size),
     }

@@ -5,7 +5,7 @@ import array_api_strict
 import numpy as np
 import pytest
 import torch
-from libraries import STRICT, assert_close, assert_equal, dtype_of, host
+from libraries import STRICT, Lib, assert_close, assert_equal, dtype_of, host
 from problems import logistic, rosenbrock, rosenbrock_start
 
 import gradarray as ga
@@ -344,3 +344,28 @@ def test_bad_arguments():
 def test_the_closure_must_be_callable():
     with pytest.raises(ga.InvalidArgumentError, match="closure"):
         ga.LBFGS(np.zeros(2)).step(None)
+
+
+def test_limits_as_floats_and_negative_tolerances():
+    x, loose = rosenbrock_start(2), {"tolerance_grad": -1, "tolerance_change": -1}
+    opt = ga.LBFGS(x, 1, 5e4, np.inf, history_size=1e1, line_search_fn="strong_wolfe", **loose)
+    assert opt.step(rosenbrock).success
+    assert_close(x, np.ones(2), rtol=1e-14)
+
+
+@pytest.mark.parametrize("lib", [Lib("torch", "portable")], indirect=True, ids=str)
+@pytest.mark.parametrize("lower", [None, -0.5])
+def test_autocast_reaches_only_the_closure(lib, lower):
+    def run():
+        def closure(x):
+            seen.add(torch.is_autocast_enabled("cpu"))
+            return rosenbrock(x)
+
+        x, seen = lib.array(rosenbrock_start(20), "float32"), set()
+        ga.LBFGS(x, line_search_fn="strong_wolfe").step(closure)
+        return ga.minimize(closure, x, jac=True, lower=lower, max_iter=30).x, seen
+
+    with torch.autocast("cpu"):
+        x, seen = run()
+    assert seen == {True}
+    assert_equal(x, run()[0])

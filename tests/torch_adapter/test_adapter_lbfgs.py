@@ -179,3 +179,23 @@ def test_refusals():
         with pytest.raises(ga.CheckpointError):
             fit.opt.load_state_dict(saved)
     assert fit.opt.state[fit.params[0]]["n_iter"] == 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_iter": 5e4, "max_eval": 5e4},
+        {"max_iter": float("inf")},
+        {"max_iter": 2.5, "max_eval": 100},
+        {"max_iter": -1},
+        {"max_iter": torch.tensor(3)},
+        {"tolerance_grad": -1, "tolerance_change": -1},
+        {"tolerance_grad": float("inf")},
+    ],
+    ids=str,
+)
+def test_limits_and_tolerances_that_torch_takes(options):
+    ours, theirs = Fit(gat, **options), Fit(torch.optim, **options)
+    ours.step(), theirs.step()
+    torch.testing.assert_close(ours.params, theirs.params, rtol=0, atol=1e-4)
+    Fit(gat).take_over(ours)

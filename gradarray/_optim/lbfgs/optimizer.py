@@ -16,7 +16,7 @@ from ..owner import ParameterOwner
 from . import result as stops
 from .history import History
 from .line_search import Outcome, Trial, search
-from .packing import Packing, split_pair
+from .packing import Packing, count, split_pair
 from .progress import Progress, plan_progress
 from .result import Result, Stop, StopReason
 from .walk import Walk
@@ -50,6 +50,7 @@ class LBFGS(ParameterOwner, Stateful):
             and at least one more.
         tolerance_grad: Stop when no element of the gradient is larger than this.
         tolerance_change: Stop when the slope, the step or the loss's change is smaller than this.
+            A negative tolerance is never met.
         history_size: The most curvature pairs kept; 0 means steepest descent.
         line_search_fn: `"strong_wolfe"`, or `None` to take steps of length `lr`.
 
@@ -74,13 +75,13 @@ class LBFGS(ParameterOwner, Stateful):
         line_search_fn: str | None = None,
     ) -> None:
         super().__init__(params, lr)
-        self._max_iter = _scalars.integer("max_iter", max_iter)
+        self._max_iter = count("max_iter", max_iter)
         if max_eval is None:
             max_eval = max(self._max_iter * 5 // 4, self._max_iter + 1)
-        self._max_eval = _scalars.integer("max_eval", max_eval)
-        self._tolerance_grad = _scalars.in_range("tolerance_grad", tolerance_grad)
-        self._tolerance_change = _scalars.in_range("tolerance_change", tolerance_change)
-        self._history_size = _scalars.integer("history_size", history_size)
+        self._max_eval = count("max_eval", max_eval)
+        self._tolerance_grad = _tolerance("tolerance_grad", tolerance_grad)
+        self._tolerance_change = _tolerance("tolerance_change", tolerance_change)
+        self._history_size = count("history_size", history_size)
         if line_search_fn not in (None, "strong_wolfe"):
             raise InvalidArgumentError(
                 f"line_search_fn must be None or 'strong_wolfe', got {line_search_fn!r}"
@@ -157,7 +158,7 @@ class LBFGS(ParameterOwner, Stateful):
             slope, reach = self._aim(walk)
             if not math.isfinite(slope):
                 return stops.NON_FINITE_STEP
-            if slope > -self._tolerance_change or slope == 0:
+            if slope > -self._tolerance_change or slope >= 0:
                 return _SMALL_CHANGE
             length, start = lr * progress.backoff, walk.loss
             if progress.iterations == 0:
@@ -216,9 +217,8 @@ class LBFGS(ParameterOwner, Stateful):
         # Rounding in the loss is no excuse if the direction still points far away.
         if reach <= walk.precision**0.25 * walk.norm(walk.x, math.inf):
             scale += abs(walk.loss)
-        allowed = (
-            _PROMISE_MARGIN * self._tolerance_change + _ROUNDING_MARGIN * walk.precision * scale
-        )
+        tolerance = max(self._tolerance_change, 0.0)
+        allowed = _PROMISE_MARGIN * tolerance + _ROUNDING_MARGIN * walk.precision * scale
         return _SMALL_CHANGE if -slope <= allowed else stops.STALLED
 
     def to_device(self, device: Any) -> Self:
@@ -246,3 +246,7 @@ class LBFGS(ParameterOwner, Stateful):
             self._progress = load()
 
         return restore
+
+
+def _tolerance(name: str, value: float) -> float:
+    return _scalars.in_range(name, value, -math.inf, include_high=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -161,6 +162,13 @@ def loss_as_float(loss: Any) -> float:
         loss = library.detach(loss)
         loss = library.xp.reshape(loss, ()) if loss.ndim else loss
     return _scalars.real("the loss", loss)
+
+
+def count(name: str, value: Any, low: int = 0) -> int:
+    """A limit, which users of SciPy and torch also write as a float such as 5e4 or inf."""
+    if isinstance(value, float | np.floating) and (value == math.inf or value.is_integer()):
+        value = int(min(float(value), sys.maxsize))
+    return _scalars.integer(name, value, low)
 
 
 def is_number(value: Any) -> bool:
