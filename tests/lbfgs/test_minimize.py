@@ -34,7 +34,8 @@ def test_nist(data):
     results = [(problem, solve(problem)) for problem in problems.nist(data / "nist")]
     misses = [r for problem, r in results if not problems.has_four_digits(r.x, problem.answer)]
     assert len(results) == 54
-    assert len(misses) <= 6
+    assert len(misses) <= 2
+    assert not any(result.success for result in misses)
 
 
 @by_name(problems.classics())
@@ -342,6 +343,8 @@ def test_a_device_is_read_in_small_pieces(monkeypatch):
         ({"upper": "1"}, "got str"),
         ({"jac": "2-point"}, "jac"),
         ({"tol": -1}, "tol"),
+        ({"gtol": np.nan}, "gtol"),
+        ({"max_iter": 1.5}, "max_iter"),
         ({"max_eval": 0}, "max_eval"),
         ({"callback": 3}, "callable"),
     ],

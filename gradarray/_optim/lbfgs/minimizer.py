@@ -11,15 +11,16 @@ from ... import _scalars
 from ..._autodiff import value_and_grad
 from ..._autodiff.registry import ops
 from ..._autodiff.traced import Traced
+from ..._backends.portable_lbfgs import Box
 from ..._errors import InvalidArgumentError, NotDifferentiableError
 from ..._gradients import leaves_of
 from ..._libraries import FLOATS, Array, dtype_name, find_library, is_integer, library_of
 from ..._parameters import Parameters
 from ..._tree import Tree, map_leaves, named_leaves, settle
 from .bounds import box_for
-from .descent import Descent
+from .descent import Descent, Limits
 from .history import History
-from .packing import Packing, is_number, is_numbers, loss_as_float, split_pair
+from .packing import Packing, count, is_number, is_numbers, loss_as_float, split_pair
 from .result import RUNNING, Result, Stop, StopReason
 from .walk import Walk
 
@@ -40,12 +41,14 @@ def minimize(
     max_eval: int = 15000,
     history_size: int = 10,
     callback: Callable[[Result], object] | None = None,
+    gtol: float | None = None,
 ) -> Result:
     """Find a local minimum of a smooth function with L-BFGS, within bounds if any are given.
 
-    The work stays in the library, device and dtype of `x0`. There are no absolute thresholds, so
-    the scale of `fun` does not matter, and variables of very different scales are rescaled on the
-    way. A point where `fun` or its gradient is not finite counts as too long a step.
+    The work stays in the library, device and dtype of `x0`. Every threshold but `gtol` is
+    relative, so the scale of `fun` does not matter, and variables of very different scales are
+    rescaled on the way. A point where `fun` or its gradient is not finite counts as too long a
+    step, except that the gradient may be infinite or NaN on a bound.
 
     Args:
         fun: Called as `fun(x, *args)` with new arrays in the structure of `x0`. Returns the loss.
@@ -65,6 +68,7 @@ def minimize(
         max_eval: The most calls of `fun`.
         history_size: The most curvature pairs kept, at two vectors each.
         callback: Called with a `Result` after each iteration. It may raise `StopIteration`.
+        gtol: Stop once no entry of the projected gradient exceeds this in magnitude.
 
     Example:
         >>> def bowl(x):
@@ -73,15 +77,41 @@ def minimize(
         >>> result.x.round(6), result.success
         (array([1., 0.]), True)
     """
-    tol = 0.0 if tol is None else _scalars.in_range("tol", tol)
-    max_iter = _scalars.integer("max_iter", max_iter)
-    max_eval = _scalars.integer("max_eval", max_eval, 1)
-    history = History(_scalars.integer("history_size", history_size))
+    limits = checked_limits(tol, gtol, max_iter, max_eval)
     if not callable(fun) or not (callback is None or callable(callback)):
         raise InvalidArgumentError(f"fun and callback must be callable, got {fun!r}, {callback!r}")
     packing = Packing(_start(x0))
     box = box_for(packing, bounds, lower, upper)
-    objective = _with_gradient(fun, jac)
+
+    after_iterations = None if callback is None else lambda r: callback(r) if r.nit else None
+    return solve(fun, jac, args, packing, box, limits, history_size, after_iterations)
+
+
+def checked_limits(
+    tol: Any, gtol: Any, max_iter: Any, max_eval: Any, max_trials: int = 30
+) -> Limits:
+    return Limits(
+        0.0 if tol is None else _scalars.in_range("tol", tol),
+        None if gtol is None else _scalars.in_range("gtol", gtol),
+        count("max_iter", max_iter),
+        count("max_eval", max_eval, 1),
+        max_trials,
+    )
+
+
+def solve(
+    fun: Callable[..., Any],
+    jac: Any,
+    args: Any,
+    packing: Packing,
+    box: Box | None,
+    limits: Limits,
+    history_size: int,
+    callback: Callable[[Result], object] | None,
+) -> Result:
+    """`minimize` from `packing.params`. This `callback` sees the start too."""
+    history = History(count("history_size", history_size))
+    objective = with_gradient(fun, jac)
     args = args if isinstance(args, tuple) else (args,)
     calls = itertools.count()
 
@@ -102,15 +132,17 @@ def minimize(
         assert callback is not None
         copy = packing.library.copy
         try:
-            callback(report(copy(walk.x), copy(walk.gradient), iterations, RUNNING))
+            callback(report(copy(walk.x), copy(walk.true_gradient()), iterations, RUNNING))
         except StopIteration:
             return _STOPPED
         return None
 
-    walk = Walk(packing, history, evaluate, packing.pack(packing.params._trainable), box)
-    descent = Descent(walk, tol, max_iter, max_eval, None if callback is None else observe)
+    walk = Walk(
+        packing, history, evaluate, packing.pack(packing.params._trainable), box, limits.max_eval
+    )
+    descent = Descent(walk, limits, None if callback is None else observe)
     stop = descent.run()
-    return report(walk.x, walk.gradient, descent.iterations, stop)
+    return report(walk.x, walk.true_gradient(), descent.iterations, stop)
 
 
 def _start(x0: Parameters | Tree) -> Parameters:
@@ -144,7 +176,7 @@ def _start(x0: Parameters | Tree) -> Parameters:
     return Parameters(map_leaves(lambda _, a: library_of(a).copy(a), params.tree), frozen)
 
 
-def _with_gradient(fun: Callable[..., Any], jac: Any) -> Callable[..., tuple[Any, Tree]]:
+def with_gradient(fun: Callable[..., Any], jac: Any) -> Callable[..., tuple[Any, Tree]]:
     if jac is True:
         return fun
     if callable(jac):

@@ -6,6 +6,7 @@ points nearby, and so turn along the floor.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,15 @@ _GROWTH = 100.0
 # A probe goes as far as should gain this many times the least fall that counts.
 _OVERSHOOT = 4.0
 _ROUNDING_MARGIN = 16.0
+# A valley is narrow if the curvature across it is this many times that along it.
+_NARROW = 1e6
+_FURTHER = 0.1
+
+
+class Valley(NamedTuple):
+    has_lower_point: bool
+    least: float  # the smallest fall that cannot be rounding
+    further_on: Array | None  # a point some way down the valley, if it is narrow
 
 
 def curvature_diagonal(walk: Walk) -> Array | None:
@@ -40,36 +50,36 @@ def curvature_diagonal(walk: Walk) -> Array | None:
         return 1 / ((change / largest) ** 2 + walk.precision**2)
 
 
-def has_lower_point(walk: Walk, weights: Array, least: float, max_eval: int) -> bool:
-    """Whether the loss and the slopes both show a fall of over `least`. The walk does not move."""
+def survey_valley(walk: Walk, weights: Array, least: float, max_eval: int) -> Valley:
+    """Look for a fall of over `least` that the loss and the slopes both show, without moving."""
     dot, precision = walk.vectors.dot, walk.precision
     metric = weights if walk.free is None else weights * walk.free
-    residual = walk.gradient
+    residual, further_on, steepest = walk.gradient, None, 0.0
     with np.errstate(all="ignore"):
         extent = walk.norm(walk.x / walk.vectors.xp.sqrt(weights), math.inf)
         direction = -metric * residual
     for _ in range(min(walk.packing.size, _MOST_DIRECTIONS)):
         reach = walk.norm(direction, math.inf)
         if not (0 < reach < math.inf and extent > 0):
-            return False
+            return Valley(False, least, further_on)
         with np.errstate(all="ignore"):
             direction = direction / reach
             # Of unit length under the scaling, so that small variables make small moves.
             walk.direction = direction = direction / math.sqrt(dot(direction, direction / weights))
         slope = dot(walk.gradient, direction)
         if not -math.inf < slope < 0:
-            return False
+            return Valley(False, least, further_on)
         # Over a shorter step the gradient's change would be rounding.
         enough = max(_OVERSHOOT * least / -slope, precision ** (2 / 3) * extent)
         length = min(enough, _FIRST_REACH * extent)
         while True:
             if walk.evaluations >= max_eval:
-                return False
+                return Valley(False, least, further_on)
             loss, end_slope = walk.probe(length)
             if not (math.isfinite(loss) and math.isfinite(end_slope)):
-                return False
+                return Valley(False, least, further_on)
             if min(walk.loss - loss, -length * (slope + end_slope) / 2) > least:
-                return True
+                return Valley(True, least, None)
             if length >= enough or (end_slope - slope) * enough > -slope * length:
                 break
             length = min(enough, length * _GROWTH)
@@ -77,11 +87,14 @@ def has_lower_point(walk: Walk, weights: Array, least: float, max_eval: int) -> 
             change = walk.latest - walk.gradient
             curvature = dot(direction, change)
             if not 0 < curvature < math.inf:
-                return False
+                return Valley(False, least, further_on)
+            steepest = max(steepest, curvature / length)
+            if curvature / length * _NARROW < steepest:
+                further_on = walk.x + _FURTHER * extent * direction
             # Rounding x alone can move the loss by about this much.
             wobble = curvature / length * (precision * extent) * (precision * extent)
             least = max(least, _ROUNDING_MARGIN * wobble)
             residual = residual - dot(residual, direction) / curvature * change
             downhill = -metric * residual
             direction = downhill - dot(downhill, change) / curvature * direction
-    return False
+    return Valley(False, least, further_on)

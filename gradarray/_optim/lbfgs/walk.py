@@ -14,6 +14,7 @@ from ..._tree import Tree
 from .history import History
 from .line_search import Outcome
 from .packing import Packing, loss_as_float
+from .singular_bounds import finite_gradient
 
 
 class Walk:
@@ -30,10 +31,11 @@ class Walk:
         evaluate: Callable[[Array], tuple[Any, Tree]],
         x: Array,
         box: Box | None = None,
+        max_eval: float = math.inf,
     ) -> None:
         self.packing, self.history, self.box, self.x = packing, history, box, x
         self.vectors, self._backend = vectors_for(x), backend_for(x)
-        self._evaluate = evaluate
+        self._evaluate, self._max_eval = evaluate, max_eval
         self.evaluations = 0
         self.loss = math.nan
         # The relative rounding error of the narrowest dtype among the parameters and the loss.
@@ -47,14 +49,21 @@ class Walk:
         # The share of a scaled gradient step within which a bound captures a variable.
         self.capture = 1.0
         self._spare: Array | None = None
+        # What the function returned in place of `gradient`, `latest` and the kept gradient, where
+        # those have stand-ins for entries that are not finite.
+        self.singular: Array | None = None
+        self._latest_singular = self._kept_singular = None
 
     def start(self) -> float:
         """Evaluate at `x`. Returns the gradient's largest magnitude, or NaN for a bad loss."""
         self.loss = self._call(self.packing.library.copy(self.x))
+        if self.box is not None and not math.isfinite(self.norm(self.latest, math.inf)):
+            self._make_finite(self.x, self.loss)
+        self.singular = self._latest_singular
         return self.norm(self.latest, math.inf) if math.isfinite(self.loss) else math.nan
 
     def _call(self, point: Array) -> float:
-        self.latest = None
+        self.latest = self._latest_singular = None
         loss, grads = self._evaluate(point)
         if not self.evaluations and find_library(loss) is not None:
             self.precision = max(self.precision, PRECISIONS.get(dtype_name(loss), 0.0))
@@ -62,6 +71,20 @@ class Walk:
         value = loss_as_float(loss)
         self.latest = self.vectors.readable(self.packing.gradient(grads))
         return value
+
+    def _make_finite(self, point: Array, loss: float) -> None:
+        if self.box is None or not math.isfinite(loss):
+            return
+        singular, eps = self.packing.library.copy(self.latest), self.precision
+
+        def gradient_at(inside: Array) -> Array:
+            if self.evaluations < self._max_eval:
+                self._call(inside)
+            return self.latest
+
+        x_scale = self.norm(self.x, math.inf) or 1.0
+        self.latest = finite_gradient(point, singular, self.box, x_scale, eps, gradient_at)
+        self._latest_singular = singular
 
     def release(self) -> None:
         """Free the vectors that are not needed between `learn` and `aim`."""
@@ -103,6 +126,17 @@ class Walk:
         """What `learn` returns, for `latest`."""
         return self.norm(self.x * self.latest, 1)
 
+    @np.errstate(all="ignore")
+    def projected_gradient_norm(self) -> float:
+        """The largest magnitude in `x - clip(x - gradient)`, found without its cancellation."""
+        gradient, box = self.gradient, self.box
+        if box is not None:
+            gradient = self.vectors.clip(gradient, Box(self.x - box.upper, self.x - box.lower))
+        return self.norm(gradient, math.inf)
+
+    def true_gradient(self) -> Array:
+        return self.gradient if self.singular is None else self.singular
+
     def find_free(self) -> None:
         history = self.history
         if self.box is not None:
@@ -128,16 +162,25 @@ class Walk:
         return slope, reach
 
     def probe(self, length: float) -> tuple[float, float]:
-        loss = self._call(self.vectors.move(self.x, self.direction, length, self.box))
-        return loss, self.vectors.slope(self.x, self.direction, length, self.box, self.latest)
+        if self.evaluations >= self._max_eval:
+            return math.nan, math.nan
+        line = self.x, self.direction, length, self.box
+        loss = self._call(self.vectors.move(*line))
+        slope = self.vectors.slope(*line, self.latest)
+        if self.box is not None and not math.isfinite(slope):
+            self._make_finite(self.vectors.move(*line), loss)
+            slope = self.vectors.slope(*line, self.latest)
+        return loss, slope
 
     def keep(self) -> None:
         self._spare = self.vectors.copy(self.latest, self._spare)
+        self._kept_singular = self._latest_singular
 
     def accept(self, outcome: Outcome) -> tuple[float, float]:
         """Move to a search's best trial. Returns the largest magnitude in the step and in `x`."""
+        self.singular = self._latest_singular
         if outcome.best is not outcome.trials[-1]:
-            self.latest = self._spare
+            self.latest, self.singular = self._spare, self._kept_singular
         length, packing = outcome.best.length, self.packing
         if packing.rounds:
             point = self.vectors.move(self.x, self.direction, length, self.box)
