@@ -1,21 +1,21 @@
 """`minimize` as a method of `scipy.optimize.minimize`."""
 
 import inspect
-import math
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult, OptimizeWarning
+from scipy.optimize import LbfgsInvHessProduct, OptimizeResult, OptimizeWarning
 
-from . import _scalars
-from ._autodiff import stop_gradient
 from ._errors import InvalidArgumentError, NotDifferentiableError
-from ._optim.lbfgs import Result, StopReason, minimize
+from ._optim.lbfgs import Result, StopReason
 from ._optim.lbfgs.bounds import box_for
-from ._optim.lbfgs.packing import Packing, loss_as_float
+from ._optim.lbfgs.differences import Differences
+from ._optim.lbfgs.minimizer import checked_limits, solve, with_gradient
+from ._optim.lbfgs.packing import Packing, count, loss_as_float
 from ._parameters import Parameters
 
 __all__ = ["lbfgs"]
@@ -49,12 +49,14 @@ def lbfgs(
     maxfun: int = 15000,
     maxcor: int = 10,
     disp: bool = False,
+    maxls: int = 30,
     **unknown_options: Any,
 ) -> Any:
     """Run `gradarray.minimize` as `scipy.optimize.minimize(fun, x0, method=lbfgs)`.
 
     The options have the names of L-BFGS-B's. Without `jac`, `fun` is differentiated exactly if
-    it can be, and by central differences within the bounds if not.
+    it can be, and by finite differences within the bounds if not, or if they contradict the
+    traced gradient at the start or at the end.
 
     Args:
         fun: The objective, as in SciPy; so too `x0`, `args`, `jac`, `bounds` and `callback`.
@@ -62,16 +64,17 @@ def lbfgs(
         constraints: Refused: only bounds are supported.
         tol: Stop once the relative decrease in `fun` stays below this.
         ftol: Replaces `tol`.
-        gtol: Stop after an iteration that leaves no element of the projected gradient above this.
+        gtol: Stop once no entry of the projected gradient exceeds this in magnitude.
         maxiter: The most iterations.
         maxfun: The most evaluations of the objective and its gradient. Calls for differences are
             not limited by it, but are counted in `nfev`.
         maxcor: The most curvature pairs kept.
         disp: Print the closing message.
+        maxls: The most evaluations in one line search.
 
     Returns:
-        An `OptimizeResult` with `x`, `fun`, `jac`, `nit`, `nfev`, `njev`, `status`, `success`
-        and `message`.
+        An `OptimizeResult` with `x`, `fun`, `jac`, `hess_inv`, `nit`, `nfev`, `njev`, `status`,
+        `success` and `message`. As in SciPy, `hess_inv` is a rough estimate from the last steps.
 
     Example:
         >>> from scipy.optimize import minimize, rosen, rosen_der
@@ -86,73 +89,111 @@ def lbfgs(
     if unknown_options:
         names = ", ".join(unknown_options)
         warnings.warn(f"Unknown solver options: {names}", OptimizeWarning, stacklevel=3)
-    gtol = None if gtol is None else _scalars.in_range("gtol", gtol)
+    limits = checked_limits(
+        tol if ftol is None else ftol,
+        gtol,
+        _as_count(maxiter),
+        _as_count(maxfun),
+        count("maxls", _as_count(maxls), 1),
+    )
+    history_size = count("maxcor", _as_count(maxcor))
     x0 = np.atleast_1d(x0)
     x0 = x0 if x0.dtype == np.float32 else x0.astype(np.float64)
-    lower, upper = box_for(Packing(Parameters(x0)), bounds, None, None) or (-np.inf, np.inf)
-    notify = _scipy_callback(callback)
-    calls, met_gtol = 0, False
+    args = args if isinstance(args, tuple) else (args,)
+    packing = Packing(Parameters(x0))
+    box = box_for(packing, bounds, None, None)
+    lower, upper = (np.broadcast_to(side, x0.size) for side in box or (-np.inf, np.inf))
+    notify, calls = _scipy_callback(callback), 0
+    pairs = _CurvaturePairs(history_size)
 
-    def counted(x: Any, *args: Any) -> Any:
+    def counted(x: Any) -> Any:
         nonlocal calls
         calls += 1
         return fun(x, *args)
 
-    def checked(x: Any, *args: Any) -> Any:
-        """`counted`, refused if tracing changes its value at the start."""
-        loss = counted(x, *args)
-        if calls == 1:
-            traced = loss_as_float(stop_gradient(loss))
-            plain = loss_as_float(counted(np.array(stop_gradient(x)), *args))
-            if not math.isclose(traced, plain, rel_tol=math.sqrt(np.finfo(x0.dtype).eps)):
-                raise NotDifferentiableError("fun has another value on a plain array")
-        return loss
+    def run(objective: Callable[[Any], Any]) -> Result:
+        def observe(result: Result) -> None:
+            pairs.record(result)
+            if result.nit:
+                notify(result)
 
-    def observe(result: Result) -> None:
-        nonlocal met_gtol
-        notify(result)
-        if gtol is not None:
-            projected = np.clip(result.jac, result.x - upper, result.x - lower)
-            if met_gtol := bool(np.abs(projected).max() <= gtol):
-                raise StopIteration
+        return solve(objective, True, (), packing, box, limits, history_size, observe)
 
-    def run(jac: Any) -> Result:
-        return minimize(
-            counted if jac else checked,
-            x0,
-            args,
-            jac=jac,
-            lower=lower,
-            upper=upper,
-            tol=tol if ftol is None else ftol,
-            max_iter=_as_count(maxiter),
-            max_eval=_as_count(maxfun),
-            history_size=_as_count(maxcor),
-            callback=None if callback is None and gtol is None else observe,
+    if jac:
+        result = run(with_gradient(counted, (lambda x: jac(x, *args)) if callable(jac) else jac))
+    else:
+        start = np.clip(x0.ravel(), lower, upper).astype(x0.dtype)
+        differences = Differences(
+            lambda x: loss_as_float(counted(x.reshape(x0.shape))), start, lower, upper
         )
-
-    try:
-        result = run(jac)
-    except Exception as error:
-        # SciPy's users may write anything that works on an ndarray. A real fault will come again.
-        if jac or not (calls <= 2 or isinstance(error, NotDifferentiableError)):
-            raise
-        result = run(lambda x, *args: _differences(counted, x, args, lower, upper))
-    status = 0 if met_gtol else _STATUS[result.reason or StopReason.CALLBACK]
-    message = "the projected gradient is within gtol" if met_gtol else result.message
+        result = _traced_run(run, counted, start.reshape(x0.shape), differences) or run(
+            differences.value_and_grad
+        )
     if disp:
-        print(message)
+        print(result.message)
     return OptimizeResult(
         x=result.x,
         fun=result.fun,
         jac=result.jac,
+        hess_inv=pairs.inverse_hessian(x0.size),
         nit=result.nit,
         nfev=calls,
         njev=result.nfev,
-        status=status,
-        success=status == 0,
-        message=message,
+        status=_STATUS[result.reason or StopReason.CALLBACK],
+        success=result.success,
+        message=result.message,
     )
+
+
+def _traced_run(
+    run: Callable[[Callable[[Any], Any]], Result],
+    fun: Callable[[Any], Any],
+    start: np.ndarray,
+    differences: Differences,
+) -> Result | None:
+    """A run on traced gradients, or None if `fun` cannot be traced or tracing changes it."""
+    traced = with_gradient(fun, None)
+    try:
+        loss, gradient = traced(start.copy())
+    except Exception:
+        # SciPy's users may write anything that works on an ndarray. A real fault will come again.
+        return None
+    if gradient is None or differences.contradicts(start, loss_as_float(loss), gradient):
+        return None
+    try:
+        result = run(traced)
+    except NotDifferentiableError:
+        return None
+    # An error that is small beside the gradient at the start stands out where the gradient is 0.
+    has_ended = result.reason not in (StopReason.CALLBACK, StopReason.MAX_ITER, StopReason.MAX_EVAL)
+    return (
+        None if has_ended and differences.contradicts(result.x, result.fun, result.jac) else result
+    )
+
+
+class _CurvaturePairs:
+    """The last steps and gradient changes. The solver's own are lost in its closing restarts."""
+
+    def __init__(self, capacity: int) -> None:
+        self._pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=capacity)
+
+    def record(self, result: Result) -> None:
+        x, gradient = result.x.flatten(), result.jac.flatten()
+        if result.nit:
+            with np.errstate(all="ignore"):
+                step, change = x - self._x, gradient - self._gradient
+                # Over a very short step, the gradient's change is rounding.
+                is_long = np.any(abs(step) > np.sqrt(np.finfo(x.dtype).eps) * abs(x))
+                if is_long and 0 < np.sum(step * change) < np.inf:
+                    self._pairs.append((step, change))
+        else:
+            self._pairs.clear()
+        self._x: np.ndarray = x
+        self._gradient: np.ndarray = gradient
+
+    def inverse_hessian(self, size: int) -> Any:
+        pairs = np.array(self._pairs, float).reshape(len(self._pairs), 2, size)
+        return LbfgsInvHessProduct(pairs[:, 0], pairs[:, 1])
 
 
 def _as_count(limit: Any) -> Any:
@@ -173,22 +214,3 @@ def _scipy_callback(callback: Callable[..., object] | None) -> Callable[[Result]
     if names == {"intermediate_result"}:
         return lambda r: callback(intermediate_result=OptimizeResult(x=r.x, fun=r.fun))
     return lambda result: callback(result.x)
-
-
-def _differences(
-    fun: Callable[..., Any], x: np.ndarray, args: tuple[Any, ...], lower: Any, upper: Any
-) -> np.ndarray:
-    """Central differences, which a bound makes lopsided or one-sided."""
-    reach = np.finfo(x.dtype).eps ** (1 / 3) * np.maximum(np.abs(x), 1)
-    below, above = np.maximum(x - reach, lower), np.minimum(x + reach, upper)
-
-    def loss_at(index: int, value: float) -> float:
-        point = x.copy()
-        point[index] = value
-        return loss_as_float(fun(point, *args))
-
-    gradient = np.zeros_like(x)
-    for i, (left, right) in enumerate(zip(below.tolist(), above.tolist(), strict=True)):
-        if left < right:
-            gradient[i] = (loss_at(i, right) - loss_at(i, left)) / (right - left)
-    return gradient

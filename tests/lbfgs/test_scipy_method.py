@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.optimize import Bounds, OptimizeResult, OptimizeWarning, minimize, rosen, rosen_der
 
 import gradarray as ga
@@ -96,3 +97,72 @@ def test_an_objective_that_tracing_changes(when_traced):
         return np.sum((x - 3) ** 2) if isinstance(x, np.ndarray) else when_traced(x)
 
     assert minimize(fun, START, method=lbfgs).x == pytest.approx([3, 3])
+
+
+@pytest.mark.parametrize(
+    ("mean", "spread", "x0"),
+    [
+        (5e-6, 1e-6, [4e-6, 2e-6]),
+        (5e-6, 1e-6, [0, 2e-6]),
+        (5e-6, 1e-6, [1, 1]),
+        (5e12, 1e12, [0, 2e12]),
+        (5, 1, [1e-12, 2]),
+    ],
+)
+def test_differences_follow_each_variables_scale(mean, spread, x0):
+    data = np.random.default_rng(0).normal(mean, spread, 200)
+    result = minimize(lambda p: -stats.norm.logpdf(data, *p.tolist()).sum(), x0, method=lbfgs)
+    assert result.success
+    assert result.x == pytest.approx([data.mean(), data.std()], rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("fun", "x0", "answer"),
+    [
+        (lambda x: -math.exp(-((float(x[0]) - 1e9) ** 2)), [1e9 + 0.5], [1e9]),
+        (lambda x: 1e8 + opaque(x), START, [1, 1]),
+        (lambda x: 1 - math.cos(x[0]), [1, 7], [0, 7]),
+        (lambda x: math.fabs(x[0] - 3) + math.pow(x[0], 2) / 9, [0], [3]),
+        (lambda x: round(math.pow(x[0] - 3, 2), 8), [0], [3]),
+    ],
+    ids=["narrow peak", "large constant", "cancellation", "kink", "rounded"],
+)
+def test_differences_on_awkward_functions(fun, x0, answer):
+    assert minimize(fun, x0, method=lbfgs).x == pytest.approx(answer, rel=0, abs=1e-4)
+
+
+@pytest.mark.parametrize("size", [2, 40])
+@pytest.mark.parametrize("start", [0, 1, 5], ids=["wrong", "zero", "right at first"])
+def test_a_traced_gradient_that_differences_contradict(size, start):
+    def fun(x):
+        return np.sum((x - 1) ** 2) + (ga.stop_gradient(x)[-1] - 5) ** 2
+
+    result = minimize(fun, np.full(size, start), method=lbfgs)
+    assert result.success
+    assert result.x == pytest.approx([1] * (size - 1) + [3])
+
+
+def test_a_right_traced_gradient_is_kept():
+    result = minimize(lambda x: np.sum((x - 1) ** 2 + x**4), np.zeros(1000), method=lbfgs)
+    assert result.success
+    assert result.nfev < 300
+
+
+@pytest.mark.parametrize("hessian", [[[4.0]], [[3, 1, 0], [1, 2, 0.5], [0, 0.5, 1]]])
+def test_hess_inv(hessian):
+    hessian = np.array(hessian)
+    result = minimize(lambda x: x @ hessian @ x / 2 - x.sum(), hessian[0], method=lbfgs)
+    assert result.hess_inv.todense() == pytest.approx(np.linalg.inv(hessian), abs=0.05)
+    assert minimize(rosen, [1, 1], method=lbfgs).hess_inv.dot([2, 3]).tolist() == [2, 3]
+
+
+def test_maxls():
+    def calls(**options):
+        # The gradient's sign is wrong, so each of the two line searches uses all its trials.
+        return minimize(
+            rosen, START, jac=lambda x: -rosen_der(x), method=lbfgs, options=options
+        ).nfev
+
+    assert (calls(maxls=2), calls(maxls=4.0)) == (5, 9)
+    with pytest.raises(ga.InvalidScalarError, match="maxls"):
+        calls(maxls=0)
