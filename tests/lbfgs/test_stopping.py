@@ -132,3 +132,16 @@ def test_gtol_stops_at_the_first_iterate_within_it(lib, upper):
     assert result.success
     assert projected(result) <= 1e-2 < min(map(projected, seen[:-1]))
     assert ga.minimize(problems.rosenbrock, result.x, **options).nfev == 1
+
+
+def test_an_error_at_a_point_that_only_a_check_visits():
+    def fun(x):
+        if x[0] > 1.5e5:
+            refused.append(x)
+            raise np.linalg.LinAlgError
+        return 1 + 1 / x[0] + 1e-10 * x[0], 1e-10 - 1 / x**2
+
+    refused = []
+    result = ga.minimize(fun, [1.0], jac=True)
+    assert (result.success, len(refused)) == (True, 1)
+    assert result.x == pytest.approx([1e5])

@@ -116,7 +116,11 @@ class Descent:
         found = walk.x, walk.gradient, walk.singular, walk.loss
         walk.x, walk.gradient = start, None
         limits = Limits(0.0, None, self._max_eval, self._max_eval, self._max_trials)
-        stop, loss = Descent(walk, limits, observe)._descend(), walk.loss
+        try:
+            stop, loss = Descent(walk, limits, observe)._descend(), walk.loss
+        except (ArithmeticError, ValueError, RuntimeError):
+            # As from a Cholesky factorisation. A point that only a check visits must do no harm.
+            stop, loss = stops.NON_FINITE_STEP, math.inf
         walk.x, walk.gradient, walk.singular, walk.loss = found
         return stop, loss
 
