@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from fnmatch import fnmatchcase
 
 from ._errors import InvalidArgumentError, UnknownParametersError
 from ._ext import views
 from ._libraries import FLOATS, Array, find_library, is_integer, library_of
 from ._memory import check_writable, identity
+from ._patterns import matches
 from ._scalars import strings
 from ._tree import Tree, map_leaves, named_leaves, settle
 
@@ -189,8 +189,7 @@ def _matching(names: Mapping[str, Array], patterns: str | Iterable[str]) -> list
     if isinstance(patterns, Mapping) and any(value is False for value in patterns.values()):
         raise InvalidArgumentError("frozen takes names or glob patterns, not a mask of booleans")
     matched = []
-    for pattern in strings("frozen", patterns):
-        found = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+    for pattern, found in matches(names, list(strings("frozen", patterns))).items():
         if not found:
             raise InvalidArgumentError(
                 f"frozen pattern {pattern!r} matches no parameter; they are {listing(names)}"

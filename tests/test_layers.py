@@ -13,7 +13,7 @@ LAYERS = [
     {"_errors"},
     {"_scalars", "_ext"},
     {"_libraries"},
-    {"_backends", "_tree", "_memory"},
+    {"_backends", "_tree", "_memory", "_patterns"},
     {"_parameters", "_sparse", "_runtime"},
     {"_entries", "_state"},
     {"_norms"},
