@@ -23,6 +23,7 @@ from ._entries import (
     values_of,
 )
 from ._errors import InvalidArgumentError, InvalidScalarError
+from ._ext.interrupts import uninterrupted
 from ._libraries import Array, dtype_name, library_of
 from ._memory import Footprint
 from ._norms import entries_norm
@@ -134,7 +135,7 @@ class Gradients(MutableMapping[str, Entry]):
         An entry stays sparse until a dense gradient is added to it.
         """
         incoming = {name: unrounded(entry) for name, entry in Gradients(other).items()}
-        self._disown_read_only()
+        self._disown_read_only(incoming)
         for name, entry in incoming.items():
             if name in self._entries:
                 check_fits(name, entry, self._entries[name])
@@ -145,6 +146,9 @@ class Gradients(MutableMapping[str, Entry]):
         for name, entry in incoming.items():
             if any(map(written.may_contain, arrays_of(entry))):
                 incoming[name] = copy_entry(entry)
+        uninterrupted(self._add_all, incoming)
+
+    def _add_all(self, incoming: Mapping[str, Entry]) -> None:
         for name, entry in incoming.items():
             self._add(name, entry)
 
@@ -152,9 +156,9 @@ class Gradients(MutableMapping[str, Entry]):
         self.accumulate(other)
         return self
 
-    def _disown_read_only(self) -> None:
+    def _disown_read_only(self, names: Iterable[str]) -> None:
         """A buffer made under `torch.inference_mode` cannot be written outside it."""
-        for name in list(self._owned):
+        for name in filter(self._owned.__contains__, names):
             values = values_of(self._entries[name])
             if library_of(values).is_read_only(values):
                 del self._owned[name]
@@ -162,6 +166,8 @@ class Gradients(MutableMapping[str, Entry]):
     def _protect_lent(self, written_names: Iterable[str]) -> Footprint:
         """Copy lent entries that lie in buffers about to be written, as after `g[b] = g[a]`."""
         written = Footprint(values_of(self[name]) for name in written_names if name in self._owned)
+        if len(self._owned) == len(self._entries):
+            return written
         for name in self._entries.keys() - self._owned.keys():
             if written.may_contain(values_of(self[name])):
                 self._entries[name] = copy_entry(self[name])
@@ -189,7 +195,7 @@ class Gradients(MutableMapping[str, Entry]):
 
         Zeros are present, so weight decay and momentum still apply. `clear()` makes entries absent.
         """
-        self._disown_read_only()
+        self._disown_read_only(self._entries)
         for name, entry in self._entries.items():
             library = library_of(values_of(entry))
             if isinstance(entry, SparseRows):

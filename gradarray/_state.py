@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ._errors import CheckpointError, InvalidArgumentError
+from ._ext.interrupts import uninterrupted
 from ._libraries import Array, dtype_name, find_library, library_of
 from ._parameters import listing
 
@@ -68,7 +69,26 @@ class Stateful(abc.ABC):
         Raises:
             CheckpointError: The state does not fit. Nothing has changed.
         """
-        self._plan_restore(state)()
+        commit("load", self._plan_restore(state))
+
+
+def commit(work: str, write: Callable[..., None], *arguments: Any) -> None:
+    """Carry out the writing of checked work. Signals wait, and an error says what it has left."""
+    uninterrupted(_write, work, write, arguments)
+
+
+def _write(work: str, write: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    try:
+        write(*arguments)
+    except Exception as error:
+        advice = (
+            f"the {work} is half done: some arrays may have been updated and others not, "
+            "so restore a checkpoint before going on"
+        )
+        if isinstance(error, MemoryError):
+            raise MemoryError(f"memory ran out, and {advice}") from error
+        error.add_note(advice)
+        raise
 
 
 class StoredArray(abc.ABC):

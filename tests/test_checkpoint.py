@@ -351,3 +351,49 @@ def test_a_loss_or_a_count_in_extra_is_stored_as_a_number(any_lib, tmp_path):
     extra = {"loss": any_lib.array(0.25), "epoch": np.int64(2**60 + 1), "half": np.float16(0.5)}
     ga.save(tmp_path / "run", extra=extra)
     assert ga.load(tmp_path / "run") == {"loss": 0.25, "epoch": 2**60 + 1, "half": 0.5}
+
+
+@pytest.mark.parametrize("saved_apart", [False, True])
+@pytest.mark.parametrize(
+    "view", [lambda w: w.T, lambda w: w[1:, :], lambda w: w[:, 2], lambda w: w[2:, 2:]]
+)
+def test_overlapping_arrays_load_only_if_their_saved_values_agree(lib, path, view, saved_apart):
+    values = np.arange(9, dtype="f4").reshape(3, 3)
+    other = view(values) + np.float32(saved_apart)
+    ga.save(path, params={"first": np.ones(2, "f4"), "a": values, "b": other})
+    w = lib.array(np.zeros((3, 3), "f4"))
+    params = {"first": lib.array([0.0, 0.0]), "a": w, "b": view(w)}
+    if not saved_apart:
+        ga.load(path, params=params)
+        assert_equal(w, values)
+    elif lib.device != "device1":  # which does not tell its addresses
+        with pytest.raises(ga.CheckpointError, match=r"'[ab]' overlaps '[ab]'"):
+            ga.load(path, params=params)
+        assert not any(host(array).any() for array in params.values())
+
+
+def test_a_read_only_view_is_not_changed_through_another_array(path):
+    ga.save(path, params={"w": np.ones(2), "view": np.zeros((3, 2))})
+    w = np.zeros(2)
+    with pytest.raises(ga.CheckpointError, match="overlaps"):
+        ga.load(path, params=ga.Parameters({"w": w, "view": np.broadcast_to(w, (3, 2))}, "view"))
+    assert not w.any()
+
+
+def test_lone_surrogates_make_a_valid_safetensors_file(path):
+    names = ["caf\udce9", "caf%ED%B3%A9", "\ud800", "é/\0"]
+    params = {name: np.full(2, float(i)) for i, name in enumerate(names)}
+    ga.save(path, params=params, optimizer=ga.Adam(params), gradients=params, extra=names)
+    assert safetensors.numpy.load_file(path)["params/caf%ED%B3%A9"].tolist() == [0, 0]
+    loaded, grads = {name: np.full(2, -1.0) for name in names}, ga.Gradients()
+    assert ga.load(path, params=loaded, optimizer=ga.Adam(loaded), gradients=grads) == names
+    assert_same(loaded, params)
+    assert_same(dict(grads), params)
+    with pytest.raises(ga.InvalidArgumentError, match="surrogate pair"):
+        ga.save(path, params={"\ud83d\ude00": np.ones(1)})
+
+
+def test_a_released_file_with_a_lone_surrogate_loads():
+    params = {"caf\udce9": np.zeros(2)}
+    ga.load(VERSION_1.with_name("checkpoint_v1_surrogate.safetensors"), params=params)
+    assert params["caf\udce9"].tolist() == [1, 2]

@@ -80,3 +80,60 @@ def test_a_handler_installed_during_a_step_stays():
         signal.raise_signal(signal.SIGTERM)
     """
     assert python(code) == "handled"
+
+
+def test_any_signal_waits_for_the_writing_to_end(tmp_path):
+    """Each call is interrupted at its first write."""
+    code = f"""
+        import signal, numpy as np, torch
+        import gradarray as ga, gradarray.torch
+        from gradarray._libraries.base import Library
+
+        def interrupting(write):
+            def wrapper(*arguments):
+                result = write(*arguments)
+                if pending:
+                    signal.raise_signal(pending.pop())
+                return result
+            return wrapper
+
+        def new(value):
+            params = {{name: np.full(2, value) for name in "ab"}}
+            return params, ga.combine(*(ga.Adam({{n: p}}) for n, p in params.items()))
+
+        pending, path = [], {str(tmp_path / "file")!r}
+        ga.set_backend("portable")
+        Library.assign, Library.add_into = map(interrupting, (Library.assign, Library.add_into))
+        torch.optim.Optimizer.__setstate__ = interrupting(torch.optim.Optimizer.__setstate__)
+        saved, trained = new(1.0)
+        trained.step(saved)
+        ga.save(path, params=saved, optimizer=trained)
+        tensor = torch.ones(1)
+        tensor.grad = torch.ones(1)
+        adapter = gradarray.torch.Adam([tensor])
+        adapter.step()
+
+        def steps():
+            return [record["step"] for record in opt.state_dict()["state"].values()]
+
+        cases = [
+            (lambda: opt.step(saved), lambda: steps() == [1, 1]),
+            (lambda: opt.load_state_dict(trained.state_dict()), lambda: steps() == [1, 1]),
+            (lambda: ga.load(path, params=params, optimizer=opt), lambda: params["b"].all()),
+            (lambda: total.accumulate(saved), lambda: total["b"].all()),
+            (lambda: adapter.load_state_dict(adapter.state_dict()), lambda: adapter.state),
+        ]
+        whole = 0
+        for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGALRM"):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+            for work, is_done in cases:
+                params, opt = new(0.0)
+                total = ga.Gradients.zeros_like(params)
+                pending.append(getattr(signal, name))
+                try:
+                    work()
+                except KeyboardInterrupt:
+                    whole += bool(is_done())
+        print(whole)
+    """
+    assert python(code) == "20"

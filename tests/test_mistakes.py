@@ -70,3 +70,18 @@ def test_a_subclass_may_have_attributes_of_its_own():
     opt = type("Counted", (ga.SGD,), {"__module__": "mine"})(TABLE)
     opt.calls = 1
     assert opt.calls == 1
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "params"),
+    [
+        (ga.RowAdagrad, np.ones((2, 2), "i1")),
+        (ga.LBFGS, np.array([1, 2])),
+        (ga.SGD, ga.Parameters(np.ones(2), "x")),
+        (ga.AdamW, iter([])),
+    ],
+)
+def test_an_optimizer_with_nothing_to_train_warns(optimizer, params):
+    with pytest.warns(UserWarning, match="nothing to train") as caught:
+        optimizer(params)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -1,6 +1,8 @@
 """The backend for any Array API library, and the reference for the others."""
 
+import dataclasses
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from .portable_row_adagrad import row_adagrad
 from .portable_rows import kept_rows, read_rows, scaled_gradient, unless_skipped, write_rows
 from .rounding import Noise, narrowed
 from .row_indices import check_row_indices
+from .scratch import blocks, is_large, reserve
 
 # Infinities and NaN are part of the contract, so NumPy must not warn (or raise) halfway through.
 _quiet = np.errstate(all="ignore")
@@ -22,6 +25,8 @@ class _Batch:
     ) -> None:
         self._backend, self._targets = backend, targets
         self._grads = {index: grad for index, grad in enumerate(grads) if grad is not None}
+        if self._grads:
+            reserve(list(self._grads.values()))
 
     def norm(self) -> Number:
         return self._backend.norm(list(self._grads.values()), 2)
@@ -50,7 +55,9 @@ class PortableBackend:
         values = library.widen(values)
         shape = (distinct.shape[0], *values.shape[1:])
         sums = library.zeros(shape, dtype_name(values), library.device(values))
-        return GroupedRows(self, library.add_rows(sums, places, values), distinct)
+        sums = library.add_rows(sums, places, values)
+        reserve([sums])
+        return GroupedRows(self, sums, distinct)
 
     def merge_rows(self, rows: GroupedRows) -> tuple[Array, Array]:
         return rows.indices, rows.values
@@ -78,31 +85,68 @@ class PortableBackend:
         rows: GroupedRows,
     ) -> None:
         lists = [targets.params, *targets.states]
-        library = library_of(targets.params[index])
-        work = work_dtype(dtype_name(targets.params[index]))
-        grad = scaled_gradient(rows.values, scaling.factor, work)
+        arrays, grad = [each[index] for each in lists], rows.values
+        library = library_of(grad)
         step = targets.steps[index] + 1
-        old = [read_rows(arrays[index], rows.indices) for arrays in lists]
-        param, *state = (library.astype(array, work) for array in old)
-        param, new_state = rule.update(
-            library.xp,
-            lr,
-            library.astype(step, work),
-            param,
-            -grad if rule.maximize else grad,
-            state,
-        )
-        noise = targets.streams and Noise(targets.streams[index], step, rows.indices)
-        for arrays, before, after in zip(lists, old, (param, *new_state), strict=True):
-            after = narrowed(after, dtype_name(before), noise or None)
-            after = unless_skipped(scaling, after, before)
-            arrays[index] = write_rows(arrays[index], rows.indices, after)
+        noise = Noise(targets.streams[index], step, rows.indices) if targets.streams else None
+        update = partial(_update, rule, lr, scaling, step)
+        if not is_large(grad):
+            for each, array in zip(lists, update(arrays, grad, rows.indices, noise), strict=True):
+                each[index] = array
+        else:
+            for block, indices in blocks(rows):
+                noise = noise and noise._replace(rows=indices)
+                if rows.indices is None:
+                    views = [library.detach(array)[block, ...] for array in arrays]
+                    update(views, grad[block, ...], None, noise)
+                else:
+                    update(arrays, grad[block, ...], indices, noise)
         step = unless_skipped(scaling, step, targets.steps[index])
         targets.steps[index] = library.assign(targets.steps[index], step)
 
     @_quiet
     def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None:
-        row_adagrad(work, scaling)
+        grad = work.gradient.values
+        # A bias's gradient may list other rows than its table's, so the two are not cut up.
+        if work.bias is not None or not is_large(grad):
+            row_adagrad(work, scaling)
+            return
+        library = library_of(grad)
+        for block, indices in blocks(work.gradient):
+            part = dataclasses.replace(
+                work,
+                gradient=GroupedRows(self, grad[block, ...], indices),
+                row_sq=None if work.row_sq is None else work.row_sq[block, ...],
+                step=library.copy(work.step),
+            )
+            row_adagrad(part, scaling)
+        library.assign(work.step, part.step)
+
+
+def _update(
+    rule: Rule,
+    lr: float,
+    scaling: Scaling,
+    step: Array,
+    arrays: Sequence[Array],
+    grad: Array,
+    indices: Array | None,
+    noise: Noise | None,
+) -> list[Array]:
+    """Apply a rule to a parameter and its state. All is computed before anything is written."""
+    library = library_of(grad)
+    work = work_dtype(dtype_name(arrays[0]))
+    grad = scaled_gradient(grad, scaling.factor, work)
+    old = [read_rows(array, indices) for array in arrays]
+    param, *state = (library.astype(array, work) for array in old)
+    param, new_state = rule.update(
+        library.xp, lr, library.astype(step, work), param, -grad if rule.maximize else grad, state
+    )
+    new = [
+        unless_skipped(scaling, narrowed(after, dtype_name(before), noise), before)
+        for before, after in zip(old, (param, *new_state), strict=True)
+    ]
+    return [write_rows(array, indices, rows) for array, rows in zip(arrays, new, strict=True)]
 
 
 PORTABLE = PortableBackend()

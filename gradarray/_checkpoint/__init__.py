@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients
 from .._libraries import HALVES, ITEMSIZES, Array, dtype_name, find_library, library_of
 from .._parameters import Parameters, as_parameters
-from .._state import State, Stateful
+from .._state import State, Stateful, commit
 from .._tree import Tree
 from . import container
 from .atomic import replacing
@@ -91,9 +93,13 @@ def load(
             raise CheckpointError(
                 f"cannot load {os.fspath(path)!r}: its contents are malformed ({error!r})"
             ) from error
-        for restore in plans:
-            restore()
+        commit("load", _restore_all, plans)
     return extra
+
+
+def _restore_all(plans: list[Callable[[], None]]) -> None:
+    for restore in plans:
+        restore()
 
 
 def _plans(
@@ -151,7 +157,7 @@ def _outline(state: State, prefix: str, arrays: dict[str, Array]) -> State:
     """The state as JSON data: each array moves to `arrays`, and leaves `[its key]` behind."""
     outline: State = {}
     for name, value in state.items():
-        key = prefix + name.replace("%", "%25").replace("/", "%2F")
+        key = prefix + _escaped(name)
         if isinstance(value, dict):
             outline[name] = _outline(value, key + "/", arrays)
         elif find_library(value) is None:
@@ -159,6 +165,16 @@ def _outline(state: State, prefix: str, arrays: dict[str, Array]) -> State:
         else:
             outline[name], arrays[key] = [key], value
     return outline
+
+
+def _escaped(name: str) -> str:
+    """A name as part of a tensor's key. safetensors refuses a key that is not valid Unicode."""
+    if re.search(r"[\ud800-\udbff][\udc00-\udfff]", name):
+        raise InvalidArgumentError(
+            f"the name {name!r} holds both halves of a surrogate pair, which JSON would read back "
+            "as one character; rename it"
+        )
+    return re.sub(r"[%/\ud800-\udfff]", lambda c: quote(c[0], "", errors="surrogatepass"), name)
 
 
 def _filled(outline: Any, arrays: Mapping[str, Any]) -> Any:

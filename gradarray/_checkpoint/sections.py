@@ -1,16 +1,21 @@
 """Parameters and gradients as nested state, and putting them back."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from .._entries import Entry, check_entry, values_of
 from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients
-from .._libraries import FLOATS, NUMPY, Array, Library, dtype_name, is_integer, library_of
-from .._memory import check_writable
-from .._parameters import Parameters
+from .._libraries import FLOATS, NUMPY, Array, Layout, Library, dtype_name, is_integer, library_of
+from .._memory import check_writable, layouts_of
+from .._memory.overlaps import bounds, entangled_groups, overlapping_pairs
+from .._parameters import Parameters, listing
 from .._sparse import SparseRows
 from .._state import (
+    Piece,
     State,
     StoredArray,
     check_keys,
@@ -40,7 +45,7 @@ def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]
         if sources[name] is not sources[first]:
             raise CheckpointError(f"{first!r} and {name!r} are tied here, but were saved apart")
     targets = {}
-    # Each alone, since a frozen view of another parameter was saved with the same values.
+    # Each alone, since arrays may overlap if their saved values agree.
     for name, array in params._distinct().items():
         try:
             check_writable({name: array}, {})
@@ -49,6 +54,10 @@ def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]
             # A frozen table that is mapped read-only, say, needs no restoring.
             if name in params._trainable or not _holds(array, sources[name]):
                 raise
+    layouts = layouts_of(params._distinct())
+    for group in entangled_groups(layouts):
+        if any(overlapping_pairs(group, targets)):
+            _check_agreement(group, sources)
 
     def restore() -> dict[str, Array]:
         filled = {name: copy_into(array, sources[name]) for name, array in targets.items()}
@@ -58,13 +67,38 @@ def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]
 
 
 def _holds(array: Array, saved: StoredArray) -> bool:
+    return all(
+        host_piece(array, piece).tobytes() == values.tobytes() for piece, values in _pieces(saved)
+    )
+
+
+def _check_agreement(group: Mapping[str, Layout], sources: Mapping[str, StoredArray]) -> None:
+    """Rehearse the load of overlapping arrays in scratch memory, and see that none is undone."""
+    lows, highs = zip(*map(bounds, group.values()), strict=True)
+    origin = min(lows)
+    scratch = np.empty(max(highs) - origin, np.uint8)
+    views = {
+        name: np.ndarray(shape, f"u{itemsize}", scratch, address - origin, strides)
+        for name, (address, shape, strides, itemsize) in group.items()
+    }
+    for name, view in views.items():
+        for piece, values in _pieces(sources[name]):
+            view[piece] = values.view(view.dtype)
+    for name, view in views.items():
+        if not _holds(view, sources[name]):
+            others = (b if a == name else a for a, b in overlapping_pairs(group, {name}))
+            raise CheckpointError(
+                f"{name!r} overlaps {listing(others)} in memory, but their saved values differ "
+                "there; load them into separate arrays"
+            )
+
+
+def _pieces(saved: StoredArray) -> Iterator[tuple[Piece, np.ndarray]]:
     start = 0
-    for piece, _ in pieces(saved.shape):
-        values = host_piece(array, piece)
-        if values.tobytes() != saved.read(start, values.size).tobytes():
-            return False
+    for piece, shape in pieces(saved.shape):
+        values = saved.read(start, math.prod(shape)).reshape(shape)
+        yield piece, values
         start += values.size
-    return True
 
 
 def gradients_state(gradients: Gradients) -> State:

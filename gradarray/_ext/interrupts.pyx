@@ -1,61 +1,82 @@
-"""Holding back Ctrl-C and SIGTERM while a step writes, so that no handler sees it half done.
+"""Holding back signals while arrays are written, so that no handler sees the work half done.
 
 The handlers are swapped below Python, which costs little and keeps those of other libraries.
 """
 
+from _signal import getsignal  # signal.getsignal wraps its result in an enum, which is slow
+from signal import valid_signals
 from threading import main_thread
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.signal cimport SIGINT, SIGTERM, sig_atomic_t
+from libc.signal cimport SIGABRT, SIGFPE, SIGILL, SIGINT, SIGSEGV, SIGTERM, sig_atomic_t
 from posix.signal cimport SA_RESTART, kill, sigaction, sigaction_t
 from posix.unistd cimport getpid
+
+cdef extern from "<signal.h>" nogil:
+    enum:
+        NSIG
+        SIGBUS
 
 cdef extern from "<pthread.h>" nogil:
     int pthread_atfork(void*, void*, void (*)() noexcept nogil)
 
-cdef enum:
-    COUNT = 2
-
-cdef int[COUNT] NUMBERS = [SIGINT, SIGTERM]
-cdef sigaction_t displaced[COUNT]
-cdef volatile sig_atomic_t arrived[COUNT]
+# A fault cannot wait: the instruction that caused it would run again.
+cdef tuple DEFERRABLE = tuple(
+    sorted(set(map(int, valid_signals())) - {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV})
+)
+cdef int held[NSIG]
+cdef int held_count = 0
+cdef sigaction_t displaced[NSIG]
+cdef volatile sig_atomic_t arrived[NSIG]
 cdef sigaction_t noting
-cdef bint holding = False
 
 
 cdef void note(int number) noexcept nogil:
-    arrived[number == SIGTERM] = True
+    arrived[number] = True
+
+
+cdef int hold() except -1:
+    """Displace the handlers of SIGINT, SIGTERM and every signal that Python handles."""
+    global held_count
+    cdef int number
+    for signal in DEFERRABLE:
+        number = signal
+        if number == SIGINT or number == SIGTERM or callable(getsignal(signal)):
+            arrived[number] = False
+            sigaction(number, &noting, &displaced[number])
+            held[held_count] = number
+            held_count += 1
+    return 0
 
 
 cdef void restore() noexcept nogil:
-    global holding
+    global held_count
     cdef sigaction_t found
-    for i in range(COUNT if holding else 0):
-        sigaction(NUMBERS[i], &displaced[i], &found)
+    cdef int number
+    for number in held[:held_count]:
+        sigaction(number, &displaced[number], &found)
         if found.sa_handler != note:  # one that was installed meanwhile stays
-            sigaction(NUMBERS[i], &found, NULL)
-    holding = False
+            sigaction(number, &found, NULL)
+    held_count = 0
 
 
 def uninterrupted(function, *arguments):
     """`function(*arguments)`. Signals that come meanwhile are delivered after it."""
-    global holding
+    cdef int count, number
     # Python runs handlers in the main thread alone.
-    if holding or <unsigned long>PyThread_get_thread_ident() != main_thread().ident:
+    if held_count or <unsigned long>PyThread_get_thread_ident() != main_thread().ident:
         return function(*arguments)
-    for i in range(COUNT):
-        arrived[i] = False
-        sigaction(NUMBERS[i], &noting, &displaced[i])
-    holding = True
     try:
+        hold()
         PyErr_CheckSignals()  # one that came just before
         return function(*arguments)
     finally:
+        count = held_count
         restore()
-        for i in range(COUNT):
-            if arrived[i]:
-                kill(getpid(), NUMBERS[i])
+        for number in held[:count]:
+            if arrived[number]:
+                kill(getpid(), number)
 
 
 noting.sa_handler, noting.sa_flags = note, SA_RESTART

@@ -42,8 +42,8 @@ class Optimizer(Stateful):
         """Update the parameters in place. `grads` is never changed.
 
         A parameter without a gradient is left alone, and so is its state. With `SparseRows`,
-        only the listed rows change. If this raises, nothing has changed; but a Ctrl-C that comes
-        while the step is writing is raised once the step is complete.
+        only the listed rows change. If this raises, nothing has changed unless the error says
+        so; but a Ctrl-C that comes while the step is writing is raised once the step is complete.
 
         Args:
             grads: Gradients by name, as a `Gradients` or a plain tree.
@@ -111,6 +111,9 @@ class SingleOptimizer(ParameterOwner, Optimizer):
         moved._allocate()
         moved._install(self._records())
         return moved
+
+    def _has_nothing_to_train(self) -> bool:
+        return not self._params._trainable
 
     def _current(self) -> Parameters:
         """The parameters, after taking in any arrays that steps have replaced."""

@@ -1,6 +1,10 @@
 """What every optimizer with parameters of its own has, L-BFGS included."""
 
+import sys
+import warnings
+
 from .. import _scalars
+from .._libraries import FLOATS, dtype_name
 from .._parameters import Parameters, as_parameters
 from .._tree import Tree
 
@@ -10,6 +14,12 @@ class ParameterOwner:
         self.lr = lr
         self._params = as_parameters(params)
         self._params._check_updatable()
+        if self._has_nothing_to_train():
+            warn_of_nothing_to_train(self)
+
+    def _has_nothing_to_train(self) -> bool:
+        """With no leaves or only frozen floats, a step of L-BFGS still serves to evaluate."""
+        return bool(self._params) and FLOATS.isdisjoint(map(dtype_name, self._params.values()))
 
     @property
     def lr(self) -> float:
@@ -25,3 +35,15 @@ class ParameterOwner:
 
     def _rate(self, lr: float | None) -> float:
         return self._lr if lr is None else _scalars.in_range("lr", lr)
+
+
+def warn_of_nothing_to_train(optimizer: object) -> None:
+    # The warning points at the first frame outside the library.
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gradarray."):
+        level += 1
+    warnings.warn(
+        f"{type(optimizer).__name__} has nothing to train: it was given no float parameter that "
+        "is not frozen, and integer and boolean arrays are always frozen",
+        stacklevel=level,
+    )

@@ -18,11 +18,11 @@ from .._entries import (
 )
 from .._errors import InvalidArgumentError, InvalidScalarError
 from .._ext import views
-from .._ext.interrupts import uninterrupted
 from .._libraries import Array, library_of
 from .._memory import Footprint
 from .._norms import clip_factor, total_norm
 from .._parameters import Parameters
+from .._state import commit
 
 
 class StepInfo:
@@ -78,7 +78,7 @@ def run_step(
         elif grad_scale is not None and not math.isfinite(norm):
             info._finite = False
             return info
-    uninterrupted(_apply_all, updates, scaling)
+    commit("step", _apply_all, updates, scaling)
     return info
 
 

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from .. import _scalars
+from .._backends import surely_disjoint
 from .._errors import CheckpointError, GradArrayError, InvalidArgumentError
+from .._ext.interrupts import uninterrupted
 from ._tensors import Group, Record, check_parameters, names_by_id
 
 _REFUSED_OPTIONS = ("capturable", "differentiable")
@@ -25,7 +27,7 @@ class Adapter(torch.optim.Optimizer):
         self._constructed = False
         super().__init__(params, defaults)
         # Once for all groups, of which there may be one for each parameter.
-        self._check_trainable()
+        self._check_trainable(self.param_groups)
         self._constructed = True
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -39,7 +41,10 @@ class Adapter(torch.optim.Optimizer):
         try:
             self._check_group(param_group)
             if self._constructed:
-                self._check_trainable()
+                *earlier, added = self.param_groups
+                params = [param for group in earlier for param in group["params"]]
+                apart = surely_disjoint(added["params"], params)
+                self._check_trainable([added] if apart else self.param_groups)
         except GradArrayError:
             self.param_groups.pop()
             raise
@@ -69,7 +74,7 @@ class Adapter(torch.optim.Optimizer):
                 lambda _: self.state.update(restored), prepend=True
             ),
         ):
-            super().load_state_dict(state_dict)
+            uninterrupted(super().load_state_dict, state_dict)
 
     def _loaded_groups(self, saved: Mapping[str, Any]) -> list[Group]:
         if not (isinstance(saved.get("state"), Mapping) and "param_groups" in saved):
@@ -117,13 +122,13 @@ class Adapter(torch.optim.Optimizer):
                     state[param] = self._loaded_record(name, param, group, dict(record))
         return state
 
-    def _check_trainable(self) -> None:
+    def _check_trainable(self, groups: list[Group]) -> None:
         """Frozen and lazy parameters may be anything, until they have a gradient."""
         names = names_by_id(self.param_groups)
         check_parameters(
             {
                 names[id(param)]: param
-                for group in self.param_groups
+                for group in groups
                 for param in group["params"]
                 if param.requires_grad and not torch.nn.parameter.is_lazy(param)
             }
