@@ -12,8 +12,10 @@ from torch import Tensor
 from .. import _scalars
 from .._backends import Number, Scaling, stream_for
 from .._ext.interrupts import uninterrupted
+from .._optim.owner import warn_of_nothing_to_train
 from .._optim.step import StepInfo, Update, run_step
 from ._base import Adapter
+from ._grad_scaler import UnscalesItself
 from ._tensors import Group, Record, check_parameters, names_by_id
 
 
@@ -34,8 +36,7 @@ class FirstOrder(Adapter):
         step_info: The `StepInfo` of the last step.
     """
 
-    # GradScaler then leaves the gradients scaled, and lends `grad_scale` and `found_inf`.
-    _step_supports_amp_scaling = True
+    _step_supports_amp_scaling = UnscalesItself()
 
     def __init__(
         self,
@@ -51,6 +52,9 @@ class FirstOrder(Adapter):
         self._stochastic = _scalars.flag("stochastic_rounding", stochastic_rounding)
         self._seed = _scalars.integer("seed", seed, 0, 2**64 - 1)
         super().__init__(params, defaults)
+        # Unlike `requires_grad`, a dtype does not change as training goes on.
+        if not any(p.is_floating_point() for group in self.param_groups for p in group["params"]):
+            warn_of_nothing_to_train(self)
 
     def __getstate__(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("max_norm", "_stochastic", "_seed")}
@@ -75,8 +79,8 @@ class FirstOrder(Adapter):
     ) -> Any:
         """Update the parameters that have a `.grad`, which is never changed.
 
-        If this raises, no parameter or state has changed, in any group; but a Ctrl-C that comes
-        while the step is writing is raised once the step is complete.
+        If this raises, no parameter or state has changed in any group, unless the error says so;
+        but a Ctrl-C that comes while the step is writing is raised once the step is complete.
 
         Args:
             closure: Computes the gradients, and returns the loss.
@@ -128,9 +132,9 @@ class FirstOrder(Adapter):
         names = names_by_id(self.param_groups)
         met = {id(p): p for p in params if p.grad is not None or id(p) in self._checked}
         check_parameters({names[key]: param for key, param in met.items()})
-        self._checked, self._names = met, names
         if self._stochastic:
             self._streams = {id(p): stream_for(self._seed, str(i)) for i, p in enumerate(params)}
+        self._names, self._checked = names, met
 
     def _unscaling(self, devices: set[torch.device]) -> tuple[Number, Any] | None:
         """Under GradScaler, the factor for the gradients and whether the step goes ahead."""

@@ -104,3 +104,17 @@ def test_bad_biases():
     ]:
         with pytest.raises(ValueError, match=message):
             gat.RowAdagrad([table, other, bias, short], biases=biases)
+
+
+def test_integer_parameters_alone_draw_a_warning():
+    with pytest.warns(UserWarning, match="nothing to train"):
+        gat.RowAdagrad([torch.ones(2, 2, dtype=torch.int8)])
+
+
+def test_an_added_group_must_not_overlap_an_earlier_one():
+    memory = torch.ones(3)
+    opt = gat.SGD([torch.nn.Parameter(memory[:2])])
+    with pytest.raises(ga.InvalidArgumentError, match="overlap"):
+        opt.add_param_group({"params": [torch.nn.Parameter(memory[1:])]})
+    opt.add_param_group({"params": [torch.nn.Parameter(memory[2:])]})
+    assert len(opt.param_groups) == 2
