@@ -9,6 +9,9 @@ and N3 penalty of Lacroix et al. (2018).
 
 import argparse
 import importlib
+import re
+import sys
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,6 +19,16 @@ import numpy as np
 from tqdm import trange
 
 import gradarray as ga
+
+PLAIN_PUNCTUATION = str.maketrans("‘’“”\N{NO-BREAK SPACE}", "''\"\" ")
+
+
+def name_in(field):
+    """One spelling for each name, whichever editor or spreadsheet saved it."""
+    # Other quotes are part of the name, as in: "Weird Al" Yankovic. `csv` would drop them.
+    if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', field.strip()):
+        field = quoted[1].replace('""', '"')
+    return unicodedata.normalize("NFC", field).translate(PLAIN_PUNCTUATION).strip()
 
 
 def read_triples(path):
@@ -25,10 +38,10 @@ def read_triples(path):
         raise SystemExit(f"cannot read {path} as UTF-8 text: {error}") from None
     triples = []
     for number, line in enumerate(lines, 1):
-        fields = [field.strip() for field in line.rstrip().split("\t")]
+        fields = [name_in(field) for field in line.rstrip().split("\t")]
         if len(fields) == 3 and all(fields):
             triples.append(fields)
-        elif line.strip():
+        elif any(fields):
             raise SystemExit(
                 f"{path}, line {number}: expected head, relation and tail between tabs, "
                 f"got {line[:80]!r}"
@@ -45,12 +58,16 @@ def load(folder):
     """
     entities, relations, splits = {}, {}, {}
     for split in ("train", "valid", "test"):
-        rows = []
+        rows, known = [], (len(entities), len(relations))
         for head, relation, tail in read_triples(Path(folder, f"{split}.txt")):
             h, t = (entities.setdefault(name, len(entities)) for name in (head, tail))
             r = 2 * relations.setdefault(relation, len(relations))
             rows += [(h, r, t), (t, r + 1, h)]
         splits[split] = np.array(rows)
+        unseen = [*list(entities)[known[0] :], *list(relations)[known[1] :]]
+        if unseen and split != "train":
+            message = f"{split}.txt adds {len(unseen)} names that train.txt lacks, such as"
+            print(message, ascii(unseen[0]), file=sys.stderr)
     return splits, len(entities), 2 * len(relations)
 
 
@@ -107,7 +124,9 @@ def train_epoch(opt, triples, n3, rng, xp=np):
 
 def filtered_mrr(tables, splits, split):
     """Other true tails, from any split, are not counted as mistakes. Ties share their ranks."""
-    entities, relations = np.asarray(tables["entities"]), np.asarray(tables["relations"])
+    entities, relations = (
+        np.from_dlpack(tables[n], device="cpu") for n in ("entities", "relations")
+    )
     known = defaultdict(list)
     for head, relation, tail in np.concatenate(list(splits.values())).tolist():
         known[head, relation].append(tail)
@@ -126,7 +145,7 @@ def filtered_mrr(tables, splits, split):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", help="holds train.txt, valid.txt and test.txt")
-    parser.add_argument("--backend", choices=["numpy", "torch"], default="numpy")
+    parser.add_argument("--backend", choices=["numpy", "torch", "cupy"], default="numpy")
     parser.add_argument("--rank", type=int, default=100, help="complex numbers in each row")
     parser.add_argument("--epochs", type=int, default=50)
     parser.add_argument("--lr", type=float, default=0.1)

@@ -7,6 +7,7 @@ python examples/word_vectors.py book.txt --words king sea
 import argparse
 import importlib
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -19,9 +20,20 @@ import gradarray as ga
 BATCH, WINDOW, SHARED_NEGATIVES, NEGATIVES_PER_PAIR = 1024, 5, 64, 5
 
 
+def normalized(text):
+    """One spelling for each word: lower case, composed accents, and no soft hyphens."""
+    return unicodedata.normalize("NFC", text.lower().replace("\N{SOFT HYPHEN}", ""))
+
+
+def split_words(text):
+    # To `re`, combining marks (such as Devanagari's vowel signs) and joiners are no part of a word.
+    marks = "".join(c for c in set(text) if unicodedata.category(c).startswith("M"))
+    return re.findall(rf"\w[\w{marks}\u200c\u200d]*", text)
+
+
 def encode(text, min_count):
     """The vocabulary, most frequent word first, and the text as ids. Rare words are dropped."""
-    words = re.findall(r"\w+", text.lower())
+    words = split_words(normalized(text))
     vocabulary = [word for word, count in Counter(words).most_common() if count >= min_count]
     id_of = {word: i for i, word in enumerate(vocabulary)}
     return vocabulary, np.array([id_of[word] for word in words if word in id_of])
@@ -86,7 +98,7 @@ def main():
         parser.exit(1, f"fewer than two words occur {args.min_count} times; lower --min-count\n")
     examples = ["integer", "tuple", "exception", "loop", "class", "breakpoint"]
     spread = vocabulary[len(vocabulary) // 50 :: len(vocabulary) // 100 + 1][:6]
-    words = [word.lower() for word in args.words or (spread if args.text else examples)]
+    words = [normalized(word) for word in args.words or (spread if args.text else examples)]
     if unknown := [word for word in words if word not in vocabulary]:
         parser.exit(1, f"not in the text {args.min_count} times or more: {', '.join(unknown)}\n")
 

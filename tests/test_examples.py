@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import word_vectors
 
+import gradarray as ga
+
 backends = pytest.mark.parametrize("backend", ["numpy", "torch"])
 
 
@@ -95,3 +97,33 @@ def test_digits_reach_97_percent_and_resume_exactly(run, tmp_path, backend):
     train("unbroken", "--epochs", 4)
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "unbroken").read_bytes()
     assert figure(train("resumed", "--resume")) >= 97
+
+
+def test_words_are_not_cut_at_combining_marks():
+    text = "हिन्दी, nai\u0308ve Naïve می\u200cروم co\xadoperate \u0301"
+    vocabulary, ids = word_vectors.encode(text, 1)
+    assert vocabulary == ["naïve", "हिन्दी", "می\u200cروم", "cooperate"]
+    assert ids.tolist() == [1, 0, 0, 2, 3]
+
+
+def test_a_name_has_one_spelling(tmp_path, capsys):
+    files = {
+        "train": '"Zoe\u0308"\t"is a fan of"\t"""Weird Al"" Yankovic"\n""\t""\t""',
+        "valid": 'Zoë\tis a\xa0fan of\t"Weird Al" Yankovic',
+        "test": "Zoë\tis a fan of\t“Weird Al” Yankovic\nZoë\tis a fan of\tZoe",
+    }
+    for split, text in files.items():
+        (tmp_path / f"{split}.txt").write_text(text, "utf-8")
+    splits, entities, relations = knowledge_graph.load(tmp_path)
+    assert (entities, relations) == (3, 2)
+    assert splits["train"].tolist() == splits["valid"].tolist() == splits["test"][:2].tolist()
+    assert capsys.readouterr().err == "test.txt adds 1 names that train.txt lacks, such as 'Zoe'\n"
+
+
+def test_every_backend_ranks_as_numpy_does(run, graph, lib):
+    if lib.name == "strict" or lib.device:
+        pytest.skip("the example has no such backend")
+    output = run(knowledge_graph, graph, "--epochs", 3, "--rank", 8, "--backend", lib.name)
+    ga.set_backend("auto")
+    expected = figure(run(knowledge_graph, graph, "--epochs", 3, "--rank", 8))
+    assert figure(output) == pytest.approx(expected, abs=0.02)
