@@ -83,10 +83,10 @@ def test_accumulating_one_name_at_a_time():
     assert_linear(lambda n: lambda: work(n))
 
 
-def test_columns_of_a_tensor():
+def test_a_group_for_each_column_of_a_tensor():
     def work(n):
         params = [torch.nn.Parameter(column) for column in torch.zeros(4, n).T]
-        opt = gat.Adam(params)
+        opt = gat.Adam([{"params": [param]} for param in params])
         sum(params).sum().backward()
         opt.step()
         opt.load_state_dict(opt.state_dict())

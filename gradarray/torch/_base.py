@@ -27,6 +27,9 @@ class Adapter(torch.optim.Optimizer):
         self._constructed = False
         super().__init__(params, defaults)
         # Once for all groups, of which there may be one for each parameter.
+        distinct = [set(map(id, group["params"])) for group in self.param_groups]
+        if sum(map(len, distinct)) > len(set().union(*distinct)):
+            raise InvalidArgumentError("some parameters appear in more than one parameter group")
         self._check_trainable(self.param_groups)
         self._constructed = True
 
@@ -37,7 +40,14 @@ class Adapter(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add a group of parameters. One that is refused leaves the optimizer as it was."""
-        super().add_param_group(param_group)
+        groups = self.param_groups
+        # torch searches all earlier groups for repeats. The constructor does that once instead.
+        self.param_groups = list(groups) if self._constructed else groups[:1]
+        try:
+            super().add_param_group(param_group)
+            groups.append(self.param_groups[-1])
+        finally:
+            self.param_groups = groups
         try:
             self._check_group(param_group)
             if self._constructed:

@@ -118,3 +118,13 @@ def test_an_added_group_must_not_overlap_an_earlier_one():
         opt.add_param_group({"params": [torch.nn.Parameter(memory[1:])]})
     opt.add_param_group({"params": [torch.nn.Parameter(memory[2:])]})
     assert len(opt.param_groups) == 2
+
+
+def test_a_parameter_belongs_to_one_group():
+    groups = [{"params": [torch.ones(1)]} for _ in range(3)]
+    with pytest.raises(ValueError, match="more than one parameter group"):
+        gat.SGD([*groups, {"params": groups[1]["params"]}])
+    opt = gat.SGD(groups)
+    with pytest.raises(ValueError, match="more than one parameter group"):
+        opt.add_param_group({"params": groups[1]["params"]})
+    assert len(opt.param_groups) == 3
