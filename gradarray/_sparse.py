@@ -121,7 +121,7 @@ class SparseRows:
         if self._values is not None:
             library = library_of(values)
             # Selecting, where an `if` would do on the host, spares a wait for a device.
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), library.selecting(values):
                 shown, current = map(library.widen, (_rounded(values, dtype), self._values))
                 same = library.xp.all(_bits(shown) == _bits(current))
                 values = library.xp.where(same, values, current)
@@ -147,7 +147,7 @@ class SparseRows:
 def _rounded(values: Array, dtype: str) -> Array:
     """Values in 16 bits. One that underflows becomes -0, so that writing 0 over it is noticed."""
     library = library_of(values)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), library.selecting(values):
         underflows = (library.widen(library.astype(values, dtype)) == 0) & (values > 0)
         return library.astype(library.xp.where(underflows, -values, values), dtype)
 

@@ -41,8 +41,7 @@ def reserve(gradients: Sequence[Array]) -> None:
     library = library_of(largest)
     count = _TEMPORARIES * min(math.prod(largest.shape), _block_size(largest))
     if library.mutable and count >= _SMALLEST_RESERVE:
-        dtype = library.dtype(work_dtype(dtype_name(largest)))
-        library.xp.empty((count,), dtype=dtype, device=library.device(largest))
+        library.empty((count,), work_dtype(dtype_name(largest)), library.device(largest))
 
 
 def _block_size(values: Array) -> int:
