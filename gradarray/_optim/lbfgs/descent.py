@@ -15,11 +15,11 @@ import numpy as np
 from ..._libraries import Array
 from . import result as stops
 from .asymptotes import Trajectory
+from .checks import curvature_diagonal, survey_valley
+from .iterate import Walk
 from .line_search import Outcome, search
 from .result import Stop, StopReason
 from .scaling import refit_diagonal, relative_diagonal
-from .valley import curvature_diagonal, survey_valley
-from .walk import Walk
 
 # A search that ends its trials beyond this length was still striding outwards.
 _FAR_TOO_SHORT = 1e6

@@ -20,9 +20,9 @@ from ..._tree import Tree, map_leaves, named_leaves, settle
 from .bounds import box_for
 from .descent import Descent, Limits
 from .history import History
+from .iterate import Walk
 from .packing import Packing, count, is_number, is_numbers, loss_as_float, split_pair
 from .result import RUNNING, Result, Stop, StopReason
-from .walk import Walk
 
 _STOPPED = Stop(StopReason.CALLBACK, "the callback raised StopIteration")
 

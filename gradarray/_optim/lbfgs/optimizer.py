@@ -15,11 +15,11 @@ from ..._tree import Tree
 from ..owner import ParameterOwner
 from . import result as stops
 from .history import History
+from .iterate import Walk
 from .line_search import Outcome, Trial, search
 from .packing import Packing, count, split_pair
 from .progress import Progress, plan_progress
 from .result import Result, Stop, StopReason
-from .walk import Walk
 
 Closure: TypeAlias = Callable[[Tree], tuple[Any, Tree]]
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._libraries import Array
-from .walk import Walk
+from .iterate import Walk
 
 # How many times better a diagonal must fit the history to be taken up, and to replace another.
 # Fitted to a few pairs it is noisy, and on a well-scaled problem it would do harm.

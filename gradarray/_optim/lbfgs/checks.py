@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._libraries import Array
-from .walk import Walk
+from .iterate import Walk
 
 _MOST_DIRECTIONS = 4
 # The first probe of a direction moves x by at most this share of its size.
