@@ -1,7 +1,6 @@
 """`minimize` as a method of `scipy.optimize.minimize`."""
 
 import inspect
-import sys
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -13,8 +12,9 @@ from scipy.optimize import LbfgsInvHessProduct, OptimizeResult, OptimizeWarning
 from ._errors import InvalidArgumentError, NotDifferentiableError
 from ._optim.lbfgs import Result, StopReason
 from ._optim.lbfgs.bounds import box_for
+from ._optim.lbfgs.descent import Limits
 from ._optim.lbfgs.differences import Differences
-from ._optim.lbfgs.minimizer import checked_limits, solve, with_gradient
+from ._optim.lbfgs.minimizer import solve, with_gradient
 from ._optim.lbfgs.packing import Packing, count, loss_as_float
 from ._parameters import Parameters
 
@@ -89,14 +89,10 @@ def lbfgs(
     if unknown_options:
         names = ", ".join(unknown_options)
         warnings.warn(f"Unknown solver options: {names}", OptimizeWarning, stacklevel=3)
-    limits = checked_limits(
-        tol if ftol is None else ftol,
-        gtol,
-        _as_count(maxiter),
-        _as_count(maxfun),
-        count("maxls", _as_count(maxls), 1),
-    )
-    history_size = count("maxcor", _as_count(maxcor))
+    # SciPy takes any float as a limit.
+    maxiter, maxcor = count("maxiter", maxiter, 0, True), count("maxcor", maxcor, 0, True)
+    maxfun, maxls = count("maxfun", maxfun, 1, True), count("maxls", maxls, 1, True)
+    limits = Limits.checked(tol if ftol is None else ftol, gtol, maxiter, maxfun, maxcor)
     x0 = np.atleast_1d(x0)
     x0 = x0 if x0.dtype == np.float32 else x0.astype(np.float64)
     args = args if isinstance(args, tuple) else (args,)
@@ -104,7 +100,7 @@ def lbfgs(
     box = box_for(packing, bounds, None, None)
     lower, upper = (np.broadcast_to(side, x0.size) for side in box or (-np.inf, np.inf))
     notify, calls = _scipy_callback(callback), 0
-    pairs = _CurvaturePairs(history_size)
+    pairs = _CurvaturePairs(maxcor)
 
     def counted(x: Any) -> Any:
         nonlocal calls
@@ -117,7 +113,7 @@ def lbfgs(
             if result.nit:
                 notify(result)
 
-        return solve(objective, True, (), packing, box, limits, history_size, observe)
+        return solve(objective, packing, box, limits._replace(max_trials=maxls), observe)
 
     if jac:
         result = run(with_gradient(counted, (lambda x: jac(x, *args)) if callable(jac) else jac))
@@ -194,13 +190,6 @@ class _CurvaturePairs:
     def inverse_hessian(self, size: int) -> Any:
         pairs = np.array(self._pairs, float).reshape(len(self._pairs), 2, size)
         return LbfgsInvHessProduct(pairs[:, 0], pairs[:, 1])
-
-
-def _as_count(limit: Any) -> Any:
-    """SciPy takes limits such as 1e4 and inf."""
-    if isinstance(limit, float | np.floating) and limit >= 0:
-        return int(min(float(limit), sys.maxsize))
-    return limit
 
 
 def _scipy_callback(callback: Callable[..., object] | None) -> Callable[[Result], object]:

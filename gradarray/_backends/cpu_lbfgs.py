@@ -61,10 +61,10 @@ class CpuVectors(PortableVectors):
         out: Array | None,
     ) -> tuple[Array, float, float]:
         out = self.xp.empty_like(gradient) if out is None else out
-        slope, reach = lbfgs_history.direction(
+        slope, direction_norm = lbfgs_history.direction(
             steps, changes, products, stale, gradient, gamma, diagonal, free, out
         )
-        return out, slope, reach
+        return out, slope, direction_norm
 
     def root_sum_of_squares(self, vectors: list[Array], weights: list[float]) -> Array:
         out = self.xp.empty_like(vectors[0])

@@ -17,7 +17,7 @@ from .._libraries import Array, dtype_name, library_of
 
 # Short vectors are stacked, up to this many elements, so that one device launch serves them all.
 _STACKED_ELEMENTS = 1 << 16
-_STRIDE = 16
+_PADDING = 16
 
 _quiet = np.errstate(all="ignore")
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -95,8 +95,8 @@ class PortableVectors:
     def arrive(self, x: Array, point: Array) -> tuple[Array, Array, float, float]:
         """Like `advance`, for a point that is already known."""
         step = point - x
-        stride, extent = self._read(self._peak(step), self._peak(point))
-        return point, step, stride, extent
+        step_norm, x_norm = self._read(self._max_norm(step), self._max_norm(point))
+        return point, step, step_norm, x_norm
 
     @_quiet
     @_in_own_dtype
@@ -116,13 +116,13 @@ class PortableVectors:
         `old_gradient` is used up.
         """
         change = gradient - old_gradient
-        masked = _weighed(change, free)
-        curvature, stretch, sensitivity = self._read(
+        masked = weighted(change, free)
+        s_y, y_h_y, sensitivity = self._read(
             step @ masked,
-            change @ (gamma * _weighed(masked, diagonal)),
+            change @ (gamma * weighted(masked, diagonal)),
             self.xp.sum(self.xp.abs(x * gradient)),
         )
-        return self.copy(gradient, out), change, curvature, stretch, sensitivity
+        return self.copy(gradient, out), change, s_y, y_h_y, sensitivity
 
     @_quiet
     def find_free(
@@ -132,9 +132,9 @@ class PortableVectors:
 
         `free` is used up.
         """
-        pull = gamma * _weighed(gradient, diagonal)
-        held = (gradient >= 0) & (pull >= x - box.lower)
-        held = held | ((gradient <= 0) & (pull <= x - box.upper)) | (box.lower == box.upper)
+        scaled = gamma * weighted(gradient, diagonal)
+        held = (gradient >= 0) & (scaled >= x - box.lower)
+        held = held | ((gradient <= 0) & (scaled <= x - box.upper)) | (box.lower == box.upper)
         now_free = self.library.astype(~held, self._dtype)
         return now_free, bool(self.xp.any(now_free != free))
 
@@ -173,10 +173,10 @@ class PortableVectors:
         """
         pairs = len(steps)
         if not self.library.mutable:
-            # Such a library compiles again for every shape, so the history grows in strides.
-            steps, changes = (rows + rows[-1:] * (-pairs % _STRIDE) for rows in (steps, changes))
+            # Such a library compiles again for every shape, so the history grows in blocks.
+            steps, changes = (rows + rows[-1:] * (-pairs % _PADDING) for rows in (steps, changes))
         fresh = range(pairs - stale, pairs)
-        pending = self._dots(steps, _weighed(gradient, free))
+        pending = self._dots(steps, weighted(gradient, free))
         for j in fresh:
             if free is None:
                 # One by one, so that a restored history gets the same bits whatever its length.
@@ -193,11 +193,11 @@ class PortableVectors:
             weights[j] = along_steps[j] / products[j, j]
             along_steps[:j] -= weights[j] * products[j, :j]
         middle = self._add_rows(self.library.copy(gradient), changes, -weights)
-        middle = gamma * _weighed(_weighed(middle, diagonal), free)
+        middle = gamma * weighted(weighted(middle, diagonal), free)
         along_changes = self._download(self._dots(changes, middle))
         for j in curved:
             weights[j] -= (along_changes[j] + products[j, :j] @ weights[:j]) / products[j, j]
-        return self._measured(-_weighed(self._add_rows(middle, steps, weights), free), gradient)
+        return self._measured(-weighted(self._add_rows(middle, steps, weights), free), gradient)
 
     @_quiet
     def root_sum_of_squares(self, vectors: list[Array], weights: list[float]) -> Array:
@@ -229,12 +229,12 @@ class PortableVectors:
     def _zero_where(self, condition: Array, vector: Array) -> Array:
         return self.xp.where(condition, self.library.zeros((), self._dtype, self._device), vector)
 
-    def _peak(self, vector: Array) -> Array:
+    def _max_norm(self, vector: Array) -> Array:
         return self.library.largest(self.xp.abs(vector))
 
     def _measured(self, direction: Array, gradient: Array) -> tuple[Array, float, float]:
-        slope, reach = self._read(gradient @ direction, self._peak(direction))
-        return direction, slope, reach
+        slope, direction_norm = self._read(gradient @ direction, self._max_norm(direction))
+        return direction, slope, direction_norm
 
     def _read(self, *scalars: Array) -> list[float]:
         return self.library.to_host(self.xp.stack(scalars)).tolist()
@@ -245,5 +245,6 @@ class PortableVectors:
         return self.library.to_host(self.xp.concat(parts)).astype(np.float64)
 
 
-def _weighed(vector: Array, weights: Array | None) -> Array:
+def weighted(vector: Array, weights: Array | None) -> Array:
+    """The product, where None stands for ones."""
     return vector if weights is None else vector * weights

@@ -1,5 +1,6 @@
 """L-BFGS with torch's closure and the layout of torch's state."""
 
+import inspect
 import math
 import sys
 from collections.abc import Callable
@@ -18,14 +19,8 @@ from .._tree import Tree
 from ._base import Adapter, rate_of
 from ._tensors import Group, Record, check_parameters, names_by_id
 
-_OPTIONS = (
-    "max_iter",
-    "max_eval",
-    "tolerance_grad",
-    "tolerance_change",
-    "history_size",
-    "line_search_fn",
-)
+# The arguments of `gradarray.LBFGS` after `params` and `lr`, which torch's class has too.
+_OPTIONS = tuple(inspect.signature(core.LBFGS).parameters)[2:]
 
 
 class LBFGS(Adapter):
@@ -183,8 +178,7 @@ def _restored_solver(group: Group, record: Record) -> core.LBFGS:
     check_parameters(params)
     # Detached, frozen parameters keep their place in the vector, as they do in torch.
     solver = _new_solver(group, _as_tree({name: p.detach() for name, p in params.items()}))
-    wide = any(param.dtype is torch.float64 for param in params.values())
-    dtype = torch.float64 if wide else torch.float32
+    dtype = TORCH.dtype(solver._packing.dtype)
     try:
         state = {"backoff": record.get("backoff", 1.0)}
         if record.get("n_iter"):
@@ -219,24 +213,24 @@ def _would_move_frozen(solver: core.LBFGS, params: list[Tensor]) -> bool:
 
 def _as_record(solver: core.LBFGS, evaluations: int) -> Record:
     """The solver's live state under torch's names, without what `_exported` works out."""
-    state = solver._live_state()
-    record = {"func_evals": evaluations, "n_iter": state["iterations"]}
-    if state["backoff"] != 1:
-        record["backoff"] = state["backoff"]
-    if not state["iterations"]:
+    progress, packing = solver._progress, solver._packing
+    record: Record = {"func_evals": evaluations, "n_iter": progress.iterations}
+    if progress.backoff != 1:
+        record["backoff"] = progress.backoff
+    if not progress.iterations:
         return record
-    step, gradient = state["last_step"], state["last_gradient"]
+    step, gradient = progress.last_step, progress.last_gradient
     if step is None:
         # No pair is waiting to be completed, and a step of zero makes none.
-        step = gradient = solver._packing.zeros(1).expand(solver._packing.size)
+        step = gradient = packing.zeros(1).expand(packing.size)
     return record | {
         "d": step,
         "t": 1.0,
-        "old_dirs": [pair["y"] for pair in state["history"].values()],
-        "old_stps": [pair["s"] for pair in state["history"].values()],
-        "H_diag": state["gamma"],
+        "old_dirs": list(progress.history.changes),
+        "old_stps": list(progress.history.steps),
+        "H_diag": progress.history.gamma,
         "prev_flat_grad": gradient,
-        "prev_loss": state["loss"],
+        "prev_loss": progress.loss,
     }
 
 

@@ -245,9 +245,9 @@ def direction(
     job.sums = job.weights + job.pairs
     with nogil:
         two_loops(&job, <double*>table.data, table.strides[0] // 8)
-    cdef double slope = job.sums[0], reach = job.sums[1]
+    cdef double slope = job.sums[0], direction_norm = job.sums[1]
     PyMem_Free(job.weights)
-    return slope, reach
+    return slope, direction_norm
 
 
 def root_sum_of_squares(list vectors, list weights, out):

@@ -19,14 +19,14 @@ class History:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
+        # `_products[j, i]` is s_i.y_j for i <= j.
         self._products = np.zeros((1, 1))
         self.clear()
 
-    def clear(self) -> None:
+    def clear(self, gamma: float = 1.0, diagonal: Array | None = None) -> None:
         self.steps: list[Array] = []
         self.changes: list[Array] = []
-        self.gamma = 1.0
-        self.diagonal: Array | None = None
+        self.gamma, self.diagonal = gamma, diagonal
         # How many of the newest pairs still lack their row of products.
         self._stale = 0
 
@@ -49,7 +49,7 @@ class History:
         return displaced
 
     def forget_products(self) -> None:
-        """They are taken over the free variables, so must be found again when those change."""
+        """The products run over the free variables, so must be found again when those change."""
         self._stale = len(self.steps)
 
     def direction(
@@ -70,8 +70,8 @@ class History:
         self._stale = 0
         return found
 
-    def spreads(self, vectors: PortableVectors) -> tuple[Array, Array]:
-        """The size of each variable's steps and gradient changes, every pair counting equally."""
+    def pair_sizes(self, vectors: PortableVectors) -> tuple[Array, Array]:
+        """Each variable's root sum of squares of s and of y, with every pair scaled to s.y = 1."""
         count = len(self.steps)
         curvatures = self._products.diagonal()[: count - self._stale].tolist()
         weights = [1 / math.sqrt(value) if value > 0 else 0.0 for value in curvatures]

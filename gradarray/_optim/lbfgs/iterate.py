@@ -1,4 +1,4 @@
-"""The vectors of a run, and the moves of an iteration that `LBFGS` and `minimize` share."""
+"""The current point of a run, and the parts of an iteration that `LBFGS` and `minimize` share."""
 
 import math
 from collections.abc import Callable
@@ -8,20 +8,21 @@ import numpy as np
 
 from ..._backends import backend_for
 from ..._backends.cpu_lbfgs import vectors_for
-from ..._backends.portable_lbfgs import Box
+from ..._backends.portable_lbfgs import Box, weighted
 from ..._libraries import PRECISIONS, Array, dtype_name, find_library
 from ..._tree import Tree
 from .history import History
-from .line_search import Outcome
+from .line_search import SearchResult
 from .packing import Packing, loss_as_float
 from .singular_bounds import finite_gradient
 
 
-class Walk:
-    """An accepted point `x`, and the line from it along `direction`.
+class Iterate:
+    """The accepted point `x`, with its loss, its gradient and the search direction.
 
-    `evaluate` gets a new vector every time, to keep or change as it likes. The gradient that it
-    returns is only borrowed, as `latest`, until the next evaluation.
+    An iteration is `find_direction`, a line search that calls `evaluate_trial`, `accept` and
+    `update_history`. `evaluate` gets a new vector every time, to keep or change as it likes. The
+    gradient that it returns is only borrowed, as `trial_gradient`, until the next evaluation.
     """
 
     def __init__(
@@ -29,164 +30,174 @@ class Walk:
         packing: Packing,
         history: History,
         evaluate: Callable[[Array], tuple[Any, Tree]],
-        x: Array,
         box: Box | None = None,
         max_eval: float = math.inf,
     ) -> None:
-        self.packing, self.history, self.box, self.x = packing, history, box, x
-        self.vectors, self._backend = vectors_for(x), backend_for(x)
+        self.packing, self.history, self.box = packing, history, box
+        self.x = packing.pack(packing.params._trainable)
+        self.vectors, self._backend = vectors_for(self.x), backend_for(self.x)
         self._evaluate, self._max_eval = evaluate, max_eval
-        self.evaluations = 0
-        self.loss = math.nan
-        # The relative rounding error of the narrowest dtype among the parameters and the loss.
-        self.precision = packing.precision
-        self.latest: Array = None
-        # The gradient where the line starts, in memory of our own.
+        self.evaluations, self.loss = 0, math.nan
+        # The machine epsilon of the narrowest dtype among the parameters and the loss.
+        self.eps = packing.precision
+        self.trial_gradient: Array = None
+        # The gradient where the line search starts, in memory of our own.
         self.gradient: Array = None
-        # After a move, this is the step that was really taken.
+        # After `accept`, this is the step that was really taken.
         self.direction: Array = None
+        # 0 for a variable in the active set, which a bound holds, and 1 for the others.
         self.free: Array | None = None if box is None else packing.zeros()
-        # The share of a scaled gradient step within which a bound captures a variable.
-        self.capture = 1.0
+        # A variable is active if this share of a scaled gradient step would take it to its bound
+        # (the epsilon-active set of Bertsekas, 1982).
+        self.active_margin = 1.0
+        # Memory for the next gradient change. During a search it holds the saved trial's gradient.
         self._spare: Array | None = None
-        # What the function returned in place of `gradient`, `latest` and the kept gradient, where
-        # those have stand-ins for entries that are not finite.
-        self.singular: Array | None = None
-        self._latest_singular = self._kept_singular = None
+        # Where a gradient has stand-ins for entries that are not finite, what `evaluate` returned:
+        # at `x`, at the last trial and at the saved trial.
+        self.raw_gradient = self._raw_trial = self._raw_saved = None
 
-    def start(self) -> float:
-        """Evaluate at `x`. Returns the gradient's largest magnitude, or NaN for a bad loss."""
-        self.loss = self._call(self.packing.library.copy(self.x))
-        if self.box is not None and not math.isfinite(self.norm(self.latest, math.inf)):
-            self._make_finite(self.x, self.loss)
-        self.singular = self._latest_singular
-        return self.norm(self.latest, math.inf) if math.isfinite(self.loss) else math.nan
+    @property
+    def is_out_of_evaluations(self) -> bool:
+        return self.evaluations >= self._max_eval
 
-    def _call(self, point: Array) -> float:
-        self.latest = self._latest_singular = None
-        loss, grads = self._evaluate(point)
-        if not self.evaluations and find_library(loss) is not None:
-            self.precision = max(self.precision, PRECISIONS.get(dtype_name(loss), 0.0))
-        self.evaluations += 1
-        value = loss_as_float(loss)
-        self.latest = self.vectors.readable(self.packing.gradient(grads))
-        return value
-
-    def _make_finite(self, point: Array, loss: float) -> None:
-        if self.box is None or not math.isfinite(loss):
-            return
-        singular, eps = self.packing.library.copy(self.latest), self.precision
-
-        def gradient_at(inside: Array) -> Array:
-            if self.evaluations < self._max_eval:
-                self._call(inside)
-            return self.latest
-
-        x_scale = self.norm(self.x, math.inf) or 1.0
-        self.latest = finite_gradient(point, singular, self.box, x_scale, eps, gradient_at)
-        self._latest_singular = singular
-
-    def release(self) -> None:
-        """Free the vectors that are not needed between `learn` and `aim`."""
-        self.latest = self.direction = self._spare = None
-
-    def norm(self, vector: Array, order: float) -> float:
+    def norm(self, vector: Array, order: float = math.inf) -> float:
+        """By default the largest magnitude, which is what "norm" means throughout this package."""
         return float(self._backend.norm([vector], order))
 
-    def adopt_gradient(self) -> None:
-        """Take `latest` as the gradient, without learning from its change."""
-        self.gradient = self.vectors.copy(self.latest, self.gradient)
+    def evaluate_start(self) -> float:
+        """Evaluate at `x`. Returns the gradient's norm, or NaN if the loss is not finite."""
+        self.loss = self._call(self.packing.library.copy(self.x))
+        if self.box is not None and not math.isfinite(self.norm(self.trial_gradient)):
+            self._make_gradient_finite(self.x, self.loss, self.box)
+        self.raw_gradient = self._raw_trial
+        return self.norm(self.trial_gradient) if math.isfinite(self.loss) else math.nan
 
-    def learn(self, least_curvature: float) -> float:
-        """Take `latest` as the gradient, and keep the last step's pair if it curves enough.
+    def evaluate_trial(self, length: float) -> tuple[float, float]:
+        """The loss and slope at `x + length * direction`, projected on the box."""
+        if self.is_out_of_evaluations:
+            return math.nan, math.nan
+        line = self.x, self.direction, length, self.box
+        loss = self._call(self.vectors.move(*line))
+        slope = self.vectors.slope(*line, self.trial_gradient)
+        if self.box is not None and not math.isfinite(slope):
+            self._make_gradient_finite(self.vectors.move(*line), loss, self.box)
+            slope = self.vectors.slope(*line, self.trial_gradient)
+        return loss, slope
 
-        Returns the sum of `abs(x * gradient)`: how much the loss changes with relative error in x.
+    def _call(self, point: Array) -> float:
+        self.trial_gradient = self._raw_trial = None
+        loss, grads = self._evaluate(point)
+        if not self.evaluations and find_library(loss) is not None:
+            self.eps = max(self.eps, PRECISIONS.get(dtype_name(loss), 0.0))
+        self.evaluations += 1
+        value = loss_as_float(loss)
+        self.trial_gradient = self.vectors.readable(self.packing.gradient(grads))
+        return value
+
+    def _make_gradient_finite(self, point: Array, loss: float, box: Box) -> None:
+        def gradient_at(inside: Array) -> Array:
+            if not self.is_out_of_evaluations:
+                self._call(inside)
+            return self.trial_gradient
+
+        if math.isfinite(loss):
+            raw, x_scale = self.packing.library.copy(self.trial_gradient), self.norm(self.x) or 1.0
+            self.trial_gradient = finite_gradient(point, raw, box, x_scale, self.eps, gradient_at)
+            self._raw_trial = raw
+
+    def save_trial(self) -> None:
+        self._spare = self.vectors.copy(self.trial_gradient, self._spare)
+        self._raw_saved = self._raw_trial
+
+    def accept(self, found: SearchResult) -> tuple[float, float]:
+        """Move to a line search's best trial. Returns the norms of the step and of the new `x`."""
+        self.raw_gradient = self._raw_trial
+        if found.best is not found.trials[-1]:
+            self.trial_gradient, self.raw_gradient = self._spare, self._raw_saved
+        line, packing = (self.x, self.direction, found.best.length, self.box), self.packing
+        if packing.rounds:
+            # The loss was evaluated at the point as the parameters' own dtypes round it.
+            point = packing.pack(packing.unpack(self.vectors.move(*line)))
+            self.x, self.direction, step_norm, x_norm = self.vectors.arrive(self.x, point)
+        else:
+            self.x, self.direction, step_norm, x_norm = self.vectors.advance(*line)
+        self.loss = found.best.loss
+        return step_norm, x_norm
+
+    def copy_trial_gradient(self) -> None:
+        """Take `trial_gradient` as the gradient, without a new pair in the history."""
+        self.gradient = self.vectors.copy(self.trial_gradient, self.gradient)
+
+    def update_history(self, least_curvature: float) -> float:
+        """Take `trial_gradient` as the gradient, and keep the pair (s, y) if s.y is large enough.
+
+        Returns `sensitivity()`, which the same pass over the vectors gives.
         """
         history = self.history
-        self.gradient, change, curvature, stretch, sensitivity = self.vectors.difference(
+        self.gradient, change, s_y, y_h_y, sensitivity = self.vectors.difference(
             self.x,
             self.direction,
             self.gradient,
-            self.latest,
+            self.trial_gradient,
             history.gamma,
             history.diagonal,
             self.free,
             self._spare,
         )
-        gamma = history.gamma * (curvature / stretch) if stretch > 0 else math.nan
-        if curvature > least_curvature and 0 < gamma < math.inf:
+        # The usual scaling s.y / y.y (Nocedal and Wright, equation 7.20), with y.D.y for y.y.
+        gamma = history.gamma * (s_y / y_h_y) if y_h_y > 0 else math.nan
+        self._spare = change
+        if s_y > least_curvature and 0 < gamma < math.inf:
             history.gamma = gamma
             self.direction, self._spare = history.push(self.direction, change)
-        else:
-            self._spare = change
         return sensitivity
+
+    def release_scratch(self) -> None:
+        """Free the vectors that are not needed between `update_history` and `find_direction`."""
+        self.trial_gradient = self.direction = self._spare = None
 
     @np.errstate(all="ignore")
     def sensitivity(self) -> float:
-        """What `learn` returns, for `latest`."""
-        return self.norm(self.x * self.latest, 1)
+        """`sum(abs(x * gradient))`. Rounding `x` changes the loss by up to `eps` times this."""
+        return self.norm(self.x * self.trial_gradient, 1)
 
     @np.errstate(all="ignore")
     def projected_gradient_norm(self) -> float:
-        """The largest magnitude in `x - clip(x - gradient)`, found without its cancellation."""
+        """The norm of `x - clip(x - gradient)`, found without that formula's cancellation."""
         gradient, box = self.gradient, self.box
         if box is not None:
             gradient = self.vectors.clip(gradient, Box(self.x - box.upper, self.x - box.lower))
-        return self.norm(gradient, math.inf)
+        return self.norm(gradient)
 
-    def true_gradient(self) -> Array:
-        return self.gradient if self.singular is None else self.singular
+    @np.errstate(all="ignore")
+    def steepest_descent(self, diagonal: Array | None = None) -> Array:
+        """`-diagonal * gradient`, over the free variables."""
+        return -weighted(weighted(self.gradient, diagonal), self.free)
 
-    def find_free(self) -> None:
+    def update_active_set(self) -> None:
         history = self.history
         if self.box is not None:
-            reach = history.gamma * self.capture
+            margin = history.gamma * self.active_margin
             self.free, changed = self.vectors.find_free(
-                self.x, self.gradient, reach, history.diagonal, self.box, self.free
+                self.x, self.gradient, margin, history.diagonal, self.box, self.free
             )
             if changed:
                 history.forget_products()
 
-    def aim(self) -> tuple[float, float]:
-        """Choose the direction. Returns the slope along it and its largest magnitude."""
-        history, vectors, box = self.history, self.vectors, self.box
-        if box is not None:
-            self.find_free()
-        self.direction, slope, reach = history.direction(
-            vectors, self.gradient, self.free, self.direction
+    def restart(self, diagonal: Array | None = None) -> None:
+        """Empty the history, and free all variables but those on a bound. This leaves gamma 0."""
+        self.history.clear(0.0, diagonal)
+        self.active_margin = 1.0
+        self.update_active_set()
+
+    def find_direction(self) -> tuple[float, float]:
+        """Set the quasi-Newton direction. Returns the slope along it and its norm."""
+        self.update_active_set()
+        self.direction, slope, direction_norm = self.history.direction(
+            self.vectors, self.gradient, self.free, self.direction
         )
-        if box is not None:
-            self.direction, slope, reach = vectors.confine(
-                self.x, self.direction, self.gradient, box, self.free
+        if self.box is not None:
+            self.direction, slope, direction_norm = self.vectors.confine(
+                self.x, self.direction, self.gradient, self.box, self.free
             )
-        return slope, reach
-
-    def probe(self, length: float) -> tuple[float, float]:
-        if self.evaluations >= self._max_eval:
-            return math.nan, math.nan
-        line = self.x, self.direction, length, self.box
-        loss = self._call(self.vectors.move(*line))
-        slope = self.vectors.slope(*line, self.latest)
-        if self.box is not None and not math.isfinite(slope):
-            self._make_finite(self.vectors.move(*line), loss)
-            slope = self.vectors.slope(*line, self.latest)
-        return loss, slope
-
-    def keep(self) -> None:
-        self._spare = self.vectors.copy(self.latest, self._spare)
-        self._kept_singular = self._latest_singular
-
-    def accept(self, outcome: Outcome) -> tuple[float, float]:
-        """Move to a search's best trial. Returns the largest magnitude in the step and in `x`."""
-        self.singular = self._latest_singular
-        if outcome.best is not outcome.trials[-1]:
-            self.latest, self.singular = self._spare, self._kept_singular
-        length, packing = outcome.best.length, self.packing
-        if packing.rounds:
-            point = self.vectors.move(self.x, self.direction, length, self.box)
-            moved = self.vectors.arrive(self.x, packing.pack(packing.unpack(point)))
-        else:
-            moved = self.vectors.advance(self.x, self.direction, length, self.box)
-        self.x, self.direction, stride, extent = moved
-        self.loss = outcome.best.loss
-        return stride, extent
+        return slope, direction_norm

@@ -8,34 +8,38 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
+# The Armijo condition: f(t) - f(0) <= SUFFICIENT_DECREASE * t * f'(0).
 SUFFICIENT_DECREASE = 1e-4
+# The curvature condition: f'(t) >= CURVATURE * f'(0), and if strong, f'(t) <= -CURVATURE * f'(0).
 CURVATURE = 0.9
 
 _MOST_GROWTH = 10.0
 # The share of the bracket, at either end, that two trials in a row may not fall in.
 _MARGIN = 0.1
 # Where rounding hides the loss's change, more trials than this only chase noise.
-_BLURRED_TRIALS = 2
+_MOST_NOISY_TRIALS = 2
 
 
 @dataclass(slots=True)
 class Trial:
     length: float
     loss: float
-    rise: float  # above the start; infinite if the loss or gradient is not finite
+    increase: (
+        float  # of the loss over that at length 0; infinite if the loss or gradient is not finite
+    )
     slope: float
 
 
 class Line(Protocol):
-    def probe(self, length: float) -> tuple[float, float]:
+    def evaluate_trial(self, length: float) -> tuple[float, float]:
         """The loss and slope at a step length."""
 
-    def keep(self) -> None:
-        """Save the last probe's gradient, since the search may come back to it."""
+    def save_trial(self) -> None:
+        """Save the last trial's gradient, since the search may come back to it."""
 
 
 @dataclass(slots=True)
-class Outcome:
+class SearchResult:
     best: Trial  # of length 0 if no trial lowered the loss enough
     trials: list[Trial]
     next_length: float  # what would have been tried next
@@ -47,10 +51,10 @@ def search(
     slope: float,
     length: float,
     budget: int,
-    narrowest: float,
-    blur: float | None = None,
-    kinked: bool = False,
-) -> Outcome:
+    least_width: float,
+    noise: float | None = None,
+    weak_wolfe: bool = False,
+) -> SearchResult:
     """Look for a step that meets the strong Wolfe conditions, or else the lowest one.
 
     Args:
@@ -59,29 +63,33 @@ def search(
         slope: Its derivative at 0, which is negative.
         length: The first trial.
         budget: The most trials, at least 1.
-        narrowest: The width at which a bracket is given up.
-        blur: Falls in the loss this small may be rounding, and are judged by the slopes instead.
+        least_width: The width at which a bracket is given up.
+        noise: A decrease this small may be rounding, and is judged by the slopes instead, as in
+            the approximate Wolfe conditions of Hager and Zhang (2005).
             With None, the trials are those of torch.optim.LBFGS.
-        kinked: Whether the slope may jump, so that only the weak Wolfe conditions can be met.
+        weak_wolfe: Ask only for the weak conditions, as when bounds make the slope jump.
     """
+    # `low` is the best trial so far. Once there is a `high`, a good step lies between the two.
     low = Trial(0.0, loss, 0.0, slope)
     high: Trial | None = None
     trials: list[Trial] = []
     was_near_end = False
     while True:
-        trial = _measure(line, length, loss, slope, blur)
+        trial = evaluated_trial(line, length, loss, slope, noise)
         trials.append(trial)
-        doubtful = blur is not None and 0 < trial.rise <= blur and trial.slope < CURVATURE * slope
-        if doubtful and high is None and len(trials) < budget:
-            # Still downhill, so this rise may be rounding: look further before turning back.
+        may_be_noise = (
+            noise is not None and 0 < trial.increase <= noise and trial.slope < CURVATURE * slope
+        )
+        if may_be_noise and high is None and len(trials) < budget:
+            # Still downhill, so this increase may be rounding: look further before turning back.
             length *= _MOST_GROWTH
             continue
         previous = low
-        too_long = trial.rise > SUFFICIENT_DECREASE * length * slope
-        if too_long or (trial.rise >= low.rise and (high is not None or len(trials) > 2)):
+        too_long = trial.increase > SUFFICIENT_DECREASE * length * slope
+        if too_long or (trial.increase >= low.increase and (high is not None or len(trials) > 2)):
             high = trial
-        elif trial.slope >= CURVATURE * slope and (kinked or trial.slope <= -CURVATURE * slope):
-            return Outcome(trial, trials, length)
+        elif trial.slope >= CURVATURE * slope and (weak_wolfe or trial.slope <= -CURVATURE * slope):
+            return SearchResult(trial, trials, length)
         else:
             if trial.slope * (1.0 if high is None else high.length - low.length) >= 0:
                 high = low
@@ -90,52 +98,55 @@ def search(
         if high is None:
             least = length + 0.01 * (length - previous.length)
             length = _cubic_minimum(previous, trial, least, length * _MOST_GROWTH)
-            if blur is not None:
+            if noise is not None:
                 length = _extrapolated(previous, trial, length)
             finished = not math.isfinite(length)
         else:
-            length = _interpolated(low, high, trials, blur is not None)
-            if high.rise < math.inf:
+            length = _interpolated(low, high, trials, noise is not None)
+            if high.increase < math.inf:
                 length, was_near_end = _away_from_ends(length, low, high, was_near_end)
             width = abs(high.length - low.length)
-            finished = width < narrowest or length in (low.length, high.length)
-            if blur is not None and len(trials) > _BLURRED_TRIALS:
-                finished = finished or -slope * width <= blur
+            finished = width < least_width or length in (low.length, high.length)
+            if noise is not None and len(trials) > _MOST_NOISY_TRIALS:
+                finished = finished or -slope * width <= noise
         if finished or len(trials) >= budget:
-            return Outcome(low, trials, length)
+            return SearchResult(low, trials, length)
         if low is trial:
-            line.keep()
+            line.save_trial()
 
 
-def _measure(line: Line, length: float, start: float, slope: float, blur: float | None) -> Trial:
-    loss, end_slope = line.probe(length)
+def evaluated_trial(
+    line: Line, length: float, start: float, slope: float, noise: float | None
+) -> Trial:
+    """The trial at `length`, on a line that begins with the loss `start` and this slope."""
+    loss, end_slope = line.evaluate_trial(length)
     if not (math.isfinite(loss) and math.isfinite(end_slope)):
         return Trial(length, loss, math.inf, math.nan)
-    rise = loss - start
-    if blur is not None and -blur <= rise <= 0:
-        by_slopes = length * (slope + end_slope) / 2
+    increase = loss - start
+    if noise is not None and -noise <= increase <= 0:
+        by_trapezoid = length * (slope + end_slope) / 2
         # A loss that has cancelled to exactly 0 says nothing of its own rounding.
-        if abs(by_slopes) <= blur or (loss == start == 0 and end_slope >= CURVATURE * slope):
-            rise = by_slopes
-    return Trial(length, loss, rise, end_slope)
+        if abs(by_trapezoid) <= noise or (loss == start == 0 and end_slope >= CURVATURE * slope):
+            increase = by_trapezoid
+    return Trial(length, loss, increase, end_slope)
 
 
 def _extrapolated(previous: Trial, trial: Trial, cubic: float) -> float:
-    """A cubic through a stretch that is nearly straight, or concave, says little: stride on."""
+    """Where the loss is nearly straight or concave, a cubic says little, so go further."""
     if trial.slope <= previous.slope or cubic < 2 * trial.length:
         return trial.length * (_MOST_GROWTH if trial.slope <= previous.slope else 4)
     return cubic
 
 
-def _interpolated(low: Trial, high: Trial, trials: list[Trial], wary: bool) -> float:
+def _interpolated(low: Trial, high: Trial, trials: list[Trial], guarded: bool) -> float:
     span = high.length - low.length
-    if high.rise == math.inf:
+    if high.increase == math.inf:
         # Halve at first, then back off ever faster: the step may be too long by many powers of 10.
-        failures = sum(trial.rise == math.inf for trial in trials) if low.length == 0 else 1
+        failures = sum(trial.increase == math.inf for trial in trials) if low.length == 0 else 1
         return low.length + span * 0.5 ** min(2 ** (failures - 1), 16)
     cubic = _cubic_minimum(low, high, min(low.length, high.length), max(low.length, high.length))
-    excess = high.rise - low.rise - low.slope * span
-    if wary and high.rise > low.rise and excess > 0:
+    excess = high.increase - low.increase - low.slope * span
+    if guarded and high.increase > low.increase and excess > 0:
         # Where the loss climbs faster than a cubic can, a parabola comes back further (Moré and
         # Thuente, 1994).
         parabola = low.length - low.slope * span / (2 * excess) * span
@@ -145,25 +156,29 @@ def _interpolated(low: Trial, high: Trial, trials: list[Trial], wary: bool) -> f
 
 
 def _cubic_minimum(first: Trial, second: Trial, least: float, most: float) -> float:
-    """The minimum in [least, most] of the cubic through two trials, or else the middle."""
+    """The minimum in [least, most] of the cubic through two trials, or else the middle.
+
+    This is equation 3.59 of Nocedal and Wright.
+    """
     if first.length > second.length:
         first, second = second, first
     span = second.length - first.length
     if span > 0:
-        bend = first.slope + second.slope - 3 * (second.rise - first.rise) / span
+        d1 = first.slope + second.slope - 3 * (second.increase - first.increase) / span
         # Scaled, so that the squares neither overflow nor vanish.
-        unit = max(abs(bend), abs(first.slope), abs(second.slope)) or 1.0
-        bend, left, right = bend / unit, first.slope / unit, second.slope / unit
-        if (square := bend * bend - left * right) >= 0:
-            root = math.sqrt(square)
-            if divisor := right - left + 2 * root:
-                return min(max(second.length - span * (right + root - bend) / divisor, least), most)
+        unit = max(abs(d1), abs(first.slope), abs(second.slope)) or 1.0
+        d1, left, right = d1 / unit, first.slope / unit, second.slope / unit
+        if (square := d1 * d1 - left * right) >= 0:
+            d2 = math.sqrt(square)
+            if divisor := right - left + 2 * d2:
+                return min(max(second.length - span * (right + d2 - d1) / divisor, least), most)
     return (least + most) / 2
 
 
 def _away_from_ends(
     length: float, low: Trial, high: Trial, was_near_end: bool
 ) -> tuple[float, bool]:
+    """The length to try, moved inwards if need be, and whether it is still near an end."""
     least, most = sorted((low.length, high.length))
     margin = _MARGIN * (most - least)
     if min(most - length, length - least) >= margin:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ... import _scalars
 from ..._autodiff import value_and_grad
 from ..._autodiff.registry import ops
 from ..._autodiff.traced import Traced
@@ -17,14 +16,14 @@ from ..._gradients import leaves_of
 from ..._libraries import FLOATS, Array, dtype_name, find_library, is_integer, library_of
 from ..._parameters import Parameters
 from ..._tree import Tree, map_leaves, named_leaves, settle
+from . import result as stops
 from .bounds import box_for
+from .checks import checked
 from .descent import Descent, Limits
 from .history import History
-from .iterate import Walk
-from .packing import Packing, count, is_number, is_numbers, loss_as_float, split_pair
-from .result import RUNNING, Result, Stop, StopReason
-
-_STOPPED = Stop(StopReason.CALLBACK, "the callback raised StopIteration")
+from .iterate import Iterate
+from .packing import Packing, is_number, is_numbers, loss_as_float, split_pair
+from .result import Result, Stop
 
 
 def minimize(
@@ -77,46 +76,32 @@ def minimize(
         >>> result.x.round(6), result.success
         (array([1., 0.]), True)
     """
-    limits = checked_limits(tol, gtol, max_iter, max_eval)
+    limits = Limits.checked(tol, gtol, max_iter, max_eval, history_size)
     if not callable(fun) or not (callback is None or callable(callback)):
         raise InvalidArgumentError(f"fun and callback must be callable, got {fun!r}, {callback!r}")
     packing = Packing(_start(x0))
     box = box_for(packing, bounds, lower, upper)
-
+    objective, args = with_gradient(fun, jac), args if isinstance(args, tuple) else (args,)
     after_iterations = None if callback is None else lambda r: callback(r) if r.nit else None
-    return solve(fun, jac, args, packing, box, limits, history_size, after_iterations)
-
-
-def checked_limits(
-    tol: Any, gtol: Any, max_iter: Any, max_eval: Any, max_trials: int = 30
-) -> Limits:
-    return Limits(
-        0.0 if tol is None else _scalars.in_range("tol", tol),
-        None if gtol is None else _scalars.in_range("gtol", gtol),
-        count("max_iter", max_iter),
-        count("max_eval", max_eval, 1),
-        max_trials,
-    )
+    return solve(lambda x: objective(x, *args), packing, box, limits, after_iterations, jac)
 
 
 def solve(
-    fun: Callable[..., Any],
-    jac: Any,
-    args: Any,
+    objective: Callable[[Tree], Any],
     packing: Packing,
     box: Box | None,
     limits: Limits,
-    history_size: int,
     callback: Callable[[Result], object] | None,
+    jac: Any = True,
 ) -> Result:
-    """`minimize` from `packing.params`. This `callback` sees the start too."""
-    history = History(count("history_size", history_size))
-    objective = with_gradient(fun, jac)
-    args = args if isinstance(args, tuple) else (args,)
+    """Minimise from `packing.params`. `objective` returns the loss and the gradient.
+
+    This `callback` sees the start too. `jac` serves only to word an error.
+    """
     calls = itertools.count()
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
-        pair = objective(packing.point_tree(point), *args)
+        pair = objective(packing.point_tree(point))
         if type(pair) is not tuple or len(pair) != 2:
             pair = split_pair(pair, "with jac=True, fun")
         # Only at the start: elsewhere a bare constant may stand for "out of range".
@@ -124,25 +109,25 @@ def solve(
             _check_some_gradient(packing.params, pair[1], jac)
         return pair
 
-    def report(x: Array, gradient: Array, iterations: int, stop: Stop) -> Result:
+    def report(iterations: int, stop: Stop) -> Result:
+        vectors = it.x, it.gradient if it.raw_gradient is None else it.raw_gradient
+        # While the run goes on it writes over these.
+        x, gradient = map(packing.library.copy, vectors) if stop is stops.RUNNING else vectors
         point, slopes = packing.point_tree(x), packing.gradient_tree(gradient)
-        return Result(point, walk.loss, slopes, iterations, walk.evaluations, *stop)
+        return Result(point, it.loss, slopes, iterations, it.evaluations, *stop)
 
     def observe(iterations: int) -> Stop | None:
-        assert callback is not None
-        copy = packing.library.copy
         try:
-            callback(report(copy(walk.x), copy(walk.true_gradient()), iterations, RUNNING))
+            if callback is not None:
+                callback(report(iterations, stops.RUNNING))
         except StopIteration:
-            return _STOPPED
+            return stops.CALLBACK
         return None
 
-    walk = Walk(
-        packing, history, evaluate, packing.pack(packing.params._trainable), box, limits.max_eval
-    )
-    descent = Descent(walk, limits, None if callback is None else observe)
-    stop = descent.run()
-    return report(walk.x, walk.true_gradient(), descent.iterations, stop)
+    it = Iterate(packing, History(limits.history_size), evaluate, box, limits.max_eval)
+    descent = Descent(it, limits, observe)
+    stop = checked(descent, descent.run())
+    return report(descent.iterations, stop)
 
 
 def _start(x0: Parameters | Tree) -> Parameters:

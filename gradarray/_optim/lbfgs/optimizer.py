@@ -15,23 +15,21 @@ from ..._tree import Tree
 from ..owner import ParameterOwner
 from . import result as stops
 from .history import History
-from .iterate import Walk
-from .line_search import Outcome, Trial, search
+from .iterate import Iterate
+from .line_search import SearchResult, Trial, evaluated_trial, search
 from .packing import Packing, count, split_pair
 from .progress import Progress, plan_progress
-from .result import Result, Stop, StopReason
+from .result import Result, Stop
 
 Closure: TypeAlias = Callable[[Tree], tuple[Any, Tree]]
 
+# torch's thresholds, on s.y and on the width of a line search's bracket.
 _LEAST_CURVATURE = 1e-10
-_NARROWEST_BRACKET = 1e-9
-# A small change means convergence only if the slope promised at most so many tolerances, or so
+_LEAST_BRACKET_WIDTH = 1e-9
+# A small change means convergence only if the slope predicted at most so many tolerances, or so
 # many rounding errors.
-_PROMISE_MARGIN = 1e3
+_TOLERANCE_MARGIN = 1e3
 _ROUNDING_MARGIN = 16
-
-_SMALL_GRADIENT = Stop(StopReason.CONVERGED, "the gradient is within tolerance_grad")
-_SMALL_CHANGE = Stop(StopReason.CONVERGED, "the change is within tolerance_change")
 
 
 class LBFGS(ParameterOwner, Stateful):
@@ -51,7 +49,7 @@ class LBFGS(ParameterOwner, Stateful):
         tolerance_grad: Stop when no element of the gradient is larger than this.
         tolerance_change: Stop when the slope, the step or the loss's change is smaller than this.
             A negative tolerance is never met.
-        history_size: The most curvature pairs kept; 0 means steepest descent.
+        history_size: The most curvature pairs kept; 0 means gradient_norm descent.
         line_search_fn: `"strong_wolfe"`, or `None` to take steps of length `lr`.
 
     Example:
@@ -123,17 +121,17 @@ class LBFGS(ParameterOwner, Stateful):
                 self._write(point)
             return split_pair(closure(self._params.tree), "the closure")
 
-        walk = Walk(packing, progress.history, evaluate, packing.pack(self._params._trainable))
+        it = Iterate(packing, progress.history, evaluate)
         iterations_before = progress.iterations
         try:
-            stop = self._iterate(walk, lr)
+            stop = self._iterate(it, lr)
             # The gradient may be a view of the parameters, which are about to be written.
-            jac = packing.gradient_tree(packing.library.copy(walk.latest))
+            jac = packing.gradient_tree(packing.library.copy(it.trial_gradient))
         finally:
-            if walk.direction is not None:
-                self._write(walk.x)
+            if it.direction is not None:
+                self._write(it.x)
         iterations = progress.iterations - iterations_before
-        return Result(self._params.tree, walk.loss, jac, iterations, walk.evaluations, *stop)
+        return Result(self._params.tree, it.loss, jac, iterations, it.evaluations, *stop)
 
     def _write(self, vector: Array) -> None:
         library, arrays = self._packing.library, self._params._trainable
@@ -144,82 +142,84 @@ class LBFGS(ParameterOwner, Stateful):
         else:
             self._params = self._params._replaced(parts)
 
-    def _iterate(self, walk: Walk, lr: float) -> Stop:
-        progress, steepest = self._progress, walk.start()
-        if not math.isfinite(steepest):
+    def _iterate(self, it: Iterate, lr: float) -> Stop:
+        progress, gradient_norm = self._progress, it.evaluate_start()
+        if not math.isfinite(gradient_norm):
             return stops.NON_FINITE_START
         if not self._packing.size:
             return stops.NOTHING_TO_DO
-        if steepest <= self._tolerance_grad:
-            return _SMALL_GRADIENT
+        if gradient_norm <= self._tolerance_grad:
+            return stops.SMALL_GRADIENT
         if self._max_iter and self._max_eval <= 1:
             return stops.OUT_OF_EVALUATIONS
         for iteration in range(self._max_iter):
-            slope, reach = self._aim(walk)
+            slope, direction_norm = self._find_direction(it)
             if not math.isfinite(slope):
                 return stops.NON_FINITE_STEP
             if slope > -self._tolerance_change or slope >= 0:
-                return _SMALL_CHANGE
-            length, start = lr * progress.backoff, walk.loss
+                return stops.SMALL_CHANGE
+            length, start = lr * progress.backoff, it.loss
             if progress.iterations == 0:
-                length *= min(1.0, 1 / walk.norm(walk.gradient, 1))
-            outcome = self._find_step(walk, slope, reach, length)
-            spent = walk.evaluations >= self._max_eval
-            if outcome.best.length == 0:
-                walk.latest = walk.gradient
+                # With no curvature known, torch keeps the first step's 1-norm within `lr`.
+                length *= min(1.0, 1 / it.norm(it.gradient, 1))
+            found = self._find_step(it, slope, direction_norm, length)
+            spent = it.evaluations >= self._max_eval
+            if found.best.length == 0:
+                it.trial_gradient = it.gradient
                 if spent and iteration == 0 and length > 0:
                     # Otherwise the next call would repeat this one exactly.
-                    progress.backoff *= outcome.next_length / length
-                if outcome.trials[-1].rise == math.inf:
+                    progress.backoff *= found.next_length / length
+                if found.trials[-1].increase == math.inf:
                     return stops.NON_FINITE_STEP
-                return (
-                    stops.OUT_OF_EVALUATIONS
-                    if spent
-                    else self._judge_small_change(walk, slope, reach)
-                )
-            stride, _ = walk.accept(outcome)
-            progress.last_step, progress.last_gradient = walk.direction, walk.gradient
+                if spent:
+                    return stops.OUT_OF_EVALUATIONS
+                return self._diagnose(it, slope, direction_norm)
+            step_norm, _ = it.accept(found)
+            progress.last_step, progress.last_gradient = it.direction, it.gradient
             progress.iterations += 1
-            progress.loss, progress.backoff = walk.loss, 1.0
-            if walk.norm(walk.latest, math.inf) <= self._tolerance_grad:
-                return _SMALL_GRADIENT
-            if stride <= self._tolerance_change or abs(walk.loss - start) < self._tolerance_change:
-                return self._judge_small_change(walk, slope, reach)
+            progress.loss, progress.backoff = it.loss, 1.0
+            if it.norm(it.trial_gradient) <= self._tolerance_grad:
+                return stops.SMALL_GRADIENT
+            if step_norm <= self._tolerance_change or abs(it.loss - start) < self._tolerance_change:
+                return self._diagnose(it, slope, direction_norm)
             if spent and iteration + 1 < self._max_iter:
                 return stops.OUT_OF_EVALUATIONS
         return stops.OUT_OF_ITERATIONS
 
-    def _aim(self, walk: Walk) -> tuple[float, float]:
+    def _find_direction(self, it: Iterate) -> tuple[float, float]:
+        """Complete the last step's pair first. As in torch, that step may be from the last call."""
         progress = self._progress
         if progress.last_step is None:
-            walk.adopt_gradient()
+            it.copy_trial_gradient()
         else:
-            walk.direction, walk.gradient = progress.last_step, progress.last_gradient
+            it.direction, it.gradient = progress.last_step, progress.last_gradient
             progress.last_step = progress.last_gradient = None
-            walk.learn(_LEAST_CURVATURE if self._history_size else math.inf)
-        walk.latest = walk.gradient
-        return walk.aim()
+            it.update_history(_LEAST_CURVATURE if self._history_size else math.inf)
+        it.trial_gradient = it.gradient
+        return it.find_direction()
 
-    def _find_step(self, walk: Walk, slope: float, reach: float, length: float) -> Outcome:
+    def _find_step(
+        self, it: Iterate, slope: float, direction_norm: float, length: float
+    ) -> SearchResult:
         if self._searches:
-            narrowest = min(self._tolerance_change, _NARROWEST_BRACKET) / reach
-            budget = self._max_eval - walk.evaluations
-            return search(walk, walk.loss, slope, length, budget, narrowest)
-        loss, end_slope = walk.probe(length)
-        if math.isfinite(loss) and math.isfinite(end_slope):
-            trial = Trial(length, loss, loss - walk.loss, end_slope)
-            return Outcome(trial, [trial], length)
-        failed = Trial(length, loss, math.inf, end_slope)
-        return Outcome(Trial(0.0, walk.loss, 0.0, slope), [failed], length)
+            least_width = min(self._tolerance_change, _LEAST_BRACKET_WIDTH) / direction_norm
+            budget = self._max_eval - it.evaluations
+            return search(it, it.loss, slope, length, budget, least_width)
+        trial = evaluated_trial(it, length, it.loss, slope, None)
+        is_finite = math.isfinite(trial.slope)
+        return SearchResult(
+            trial if is_finite else Trial(0.0, it.loss, 0.0, slope), [trial], length
+        )
 
-    def _judge_small_change(self, walk: Walk, slope: float, reach: float) -> Stop:
-        scale = walk.sensitivity()
+    def _diagnose(self, it: Iterate, slope: float, direction_norm: float) -> Stop:
+        """Whether a small change is convergence, or a stall where the slope predicted far more."""
+        scale = it.sensitivity()
         # Rounding in the loss is no excuse if the direction still points far away.
-        if reach <= walk.precision**0.25 * walk.norm(walk.x, math.inf):
-            scale += abs(walk.loss)
+        if direction_norm <= it.eps**0.25 * it.norm(it.x):
+            scale += abs(it.loss)
         tolerance = max(self._tolerance_change, 0.0)
-        allowed = _PROMISE_MARGIN * tolerance + _ROUNDING_MARGIN * walk.precision * scale
-        return _SMALL_CHANGE if -slope <= allowed else stops.STALLED
+        allowed = _TOLERANCE_MARGIN * tolerance + _ROUNDING_MARGIN * it.eps * scale
+        return stops.SMALL_CHANGE if -slope <= allowed else stops.STALLED
 
     def to_device(self, device: Any) -> Self:
         """A new optimizer with copies of the parameters and state on `device`."""

@@ -164,9 +164,13 @@ def loss_as_float(loss: Any) -> float:
     return _scalars.real("the loss", loss)
 
 
-def count(name: str, value: Any, low: int = 0) -> int:
-    """A limit, which users of SciPy and torch also write as a float such as 5e4 or inf."""
-    if isinstance(value, float | np.floating) and (value == math.inf or value.is_integer()):
+def count(name: str, value: Any, low: int = 0, truncate: bool = False) -> int:
+    """A limit, which users of SciPy and torch also write as a float such as 5e4 or inf.
+
+    One with a fractional part is refused, unless `truncate` is set.
+    """
+    is_float = isinstance(value, float | np.floating)
+    if is_float and value >= 0 and (truncate or value == math.inf or value.is_integer()):
         value = int(min(float(value), sys.maxsize))
     return _scalars.integer(name, value, low)
 

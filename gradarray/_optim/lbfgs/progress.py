@@ -17,7 +17,8 @@ class Progress:
     history: History
     iterations: int = 0
     loss: float | None = None
-    # What a search that used a whole call's evaluations in vain learnt about the step length.
+    # A factor on the next first trial. After a line search has used a whole call's evaluations in
+    # vain, it lets the next call go on from the length that the search had come to.
     backoff: float = 1.0
     # The last step and the gradient before it, until the gradient after it makes them a pair.
     last_step: Array | None = None

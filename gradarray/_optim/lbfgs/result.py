@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ..._tree import Tree
@@ -58,18 +59,40 @@ class Result:
 
 
 class Stop(NamedTuple):
+    """The last two fields of a `Result`."""
+
     reason: StopReason | None
     message: str
 
 
+_converged, _stalled = partial(Stop, StopReason.CONVERGED), partial(Stop, StopReason.STALLED)
+
 RUNNING = Stop(None, "still running")
-NOTHING_TO_DO = Stop(StopReason.CONVERGED, "there is nothing to train")
+NOTHING_TO_DO = _converged("there is nothing to train")
 OUT_OF_ITERATIONS = Stop(StopReason.MAX_ITER, "max_iter iterations were made")
 OUT_OF_EVALUATIONS = Stop(StopReason.MAX_EVAL, "max_eval evaluations were made")
 NON_FINITE_START = Stop(StopReason.NON_FINITE, "the loss or gradient is not finite at the start")
 NON_FINITE_STEP = Stop(StopReason.NON_FINITE, "the next step makes the loss or gradient non-finite")
-STALLED = Stop(
-    StopReason.STALLED,
+STALLED = _stalled(
     "the loss does not fall though the gradient says that it should; "
     "the gradient may be wrong, or the dtype too narrow for this problem",
+)
+SMALL_GRADIENT = _converged("the gradient is within tolerance_grad")
+SMALL_CHANGE = _converged("the change is within tolerance_change")
+
+# These are for `minimize` alone.
+CALLBACK = Stop(StopReason.CALLBACK, "the callback raised StopIteration")
+AT_PRECISION = _converged("the precision allows no more progress")
+WITHIN_TOL = _converged("the relative decrease stays below tol")
+WITHIN_GTOL = _converged("the projected gradient is within gtol")
+TENDS_TO_ZERO = _converged("the loss tends to 0, and is negligible beside the first")
+STATIONARY = _converged("the gradient is zero, or points out of the bounds")
+LOSS_TOO_COARSE = _stalled("the dtype is too narrow for the loss to show its changes")
+ILL_CONDITIONED = _stalled(
+    "the loss still falls along a valley too narrow to follow; "
+    "rescale or centre the variables, use a wider dtype, or smooth any kink in the loss",
+)
+DIVERGING = _stalled(
+    "x grows without limit while the loss levels off, so this is no minimum; "
+    "try another start, bounds or a penalty",
 )
