@@ -9,6 +9,7 @@ from libraries import FLOATS, assert_close
 from optimizer_table import every_optimizer
 
 import gradarray as ga
+from gradarray._backends.cuda import vectors
 
 pytestmark = [needs_gpu, on_gpu_libs]
 
@@ -113,8 +114,9 @@ def test_a_lookup_reads_whether_its_indices_are_in_range(lib):
 
 
 @pytest.mark.parametrize("bounded", [False, True])
-def test_an_lbfgs_iteration_reads_a_few_times(lib, bounded):
-    weights, results = lib.array(np.linspace(1, 50, 70_000)), []
+def test_an_lbfgs_iteration_reads_a_few_times(lib, bounded, monkeypatch):
+    monkeypatch.setattr(vectors, "SHORTEST", 500)
+    weights, results = lib.array(np.linspace(1, 50, 500)), []
     start, upper, xp = weights * 0, 0.99 * weights if bounded else None, lib.xp
 
     def fun(x):
