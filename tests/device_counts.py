@@ -19,7 +19,12 @@ from libraries import GPU_LIBS
 _WAITS = ("cudaStreamSynchronize", "cudaEventSynchronize", "cudaMemcpy")
 
 needs_gpu = pytest.mark.skipif("not config.getoption('gpu')", reason="needs a GPU and --gpu")
-on_gpu_libs = pytest.mark.parametrize("lib", GPU_LIBS, indirect=True, ids=str)
+on_gpu_libs, on_cupy, on_torch_cuda = (
+    pytest.mark.parametrize(
+        "lib", [lib for lib in GPU_LIBS if lib.name in names], indirect=True, ids=str
+    )
+    for names in (["cupy", "torch"], ["cupy"], ["torch"])
+)
 
 
 def counting():

@@ -33,13 +33,19 @@ def dtype_names(arrays: Sequence[Array]) -> list[str]:
 
 def addresses(arrays: Sequence[Array]) -> list[int]:
     library = library_of(arrays[0])
+    if library.name == "cupy":
+        return column(arrays, "data.ptr")
     read: Any = library.xp.Tensor.data_ptr if library.name == "torch" else library.address
     return list(map(read, arrays))
 
 
 def orders(arrays: Sequence[Array]) -> list[Order]:
     """Arrays of one shape and order can be walked together as flat memory."""
-    if library_of(arrays[0]).name == "torch":
+    library = library_of(arrays[0])
+    if library.name == "torch":
+        tensor = library.xp.Tensor
+        if all(map(tensor.is_contiguous, arrays)) and not any(map(tensor.is_neg, arrays)):
+            return [C_ORDER] * len(arrays)
         return [
             None if a.is_neg() else C_ORDER if a.is_contiguous() else _permuted_order(a)
             for a in arrays

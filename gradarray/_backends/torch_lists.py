@@ -32,7 +32,7 @@ def _spread(numbers: torch.Tensor, like: Sequence[torch.Tensor]) -> "TensorList"
     sizes = [tensor.numel() for tensor in like]
     flat = torch.cat(list(map(torch.Tensor.expand, numbers.unbind(), sizes)))
     if all(map(torch.Tensor.is_contiguous, like)):
-        return TensorList(torch._C._nn.unflatten_dense_tensors(flat, like))
+        return TensorList(torch._C._nn.unflatten_dense_tensors(flat, list(like)))
     # A tensor with gaps has no fast path, so any strides will do beside it.
     return TensorList(
         [

@@ -2,17 +2,15 @@
 
 import numpy as np
 import pytest
-from device_counts import needs_gpu
-from libraries import GPU_LIBS, NUMPY, assert_close, host
+from device_counts import needs_gpu, on_cupy
+from libraries import NUMPY, assert_close, host
 from optimizer_table import every_optimizer
 
 import gradarray as ga
 
 pytestmark = [
     needs_gpu,
-    pytest.mark.parametrize(
-        "lib", [x for x in GPU_LIBS if x.name == "cupy"], indirect=True, ids=str
-    ),
+    on_cupy,
     pytest.mark.parametrize("devices", [(0, 1), (1, 0)], ids=str),
 ]
 

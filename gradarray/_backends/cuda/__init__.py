@@ -37,8 +37,9 @@ class _Batch:
         if not all(served):
             rest = selected(targets, grads, [not ok for ok in served])
             _library_backend(grads[0]).bind(*rest).update(rule, lr, scaling)
-        if any(served):
-            dense.update(rule, lr, scaling, *selected(targets, grads, served))
+            targets, grads = selected(targets, grads, served)
+        if grads:
+            dense.update(rule, lr, scaling, targets, grads)
 
 
 class CudaBackend(PortableBackend):

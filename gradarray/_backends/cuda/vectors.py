@@ -28,10 +28,10 @@ class CudaVectors(PortableVectors):
 
     def arrive(self, x: Array, point: Array) -> tuple[Array, Array, float, float]:
         step = self.xp.empty_like(x)
-        stride, extent = self._fetch(
+        step_norm, x_norm = self._fetch(
             self._combine([point, x], [1, -1], step, []), self._combine([point], [1], None, [])
         )
-        return point, step, stride, extent
+        return point, step, step_norm, x_norm
 
     def difference(
         self,
@@ -47,13 +47,13 @@ class CudaVectors(PortableVectors):
         if diagonal is not None or free is not None:
             return super().difference(x, step, old_gradient, gradient, gamma, diagonal, free, out)
         change, copy = self.xp.empty_like(x), self.xp.empty_like(x)
-        _, curvature, squares, _, sensitivity = self._fetch(
+        _, s_y, squares, _, sensitivity = self._fetch(
             self._combine([gradient, old_gradient], [1, -1], change, [step, change]),
             self._combine([gradient], [1], copy, [x], absolute=True),
         )
         # The squares of float64 values can leave its range, where `gamma` would bring them back.
-        stretch = gamma * squares if 1e-280 < squares < 1e280 else self.dot(change, gamma * change)
-        return copy, change, curvature, stretch, sensitivity
+        y_h_y = gamma * squares if 1e-280 < squares < 1e280 else self.dot(change, gamma * change)
+        return copy, change, s_y, y_h_y, sensitivity
 
     def _dots(self, rows: list[Array], vector: Array) -> list[Array]:
         return [
