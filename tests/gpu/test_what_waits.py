@@ -148,4 +148,4 @@ def test_launches_in_a_clipped_step_over_many_arrays(lib, record_property):
     launches = counted(lambda: opt.step(grads, max_norm=1)).launches
     record_property("launches", launches)
     # CuPy has no multi-tensor operations of its own.
-    assert 0 < launches <= (50 * 200 if lib.backend == "portable" else 50)
+    assert 0 < launches <= (50 * 200 if lib.name == "cupy" and not is_fused(lib) else 50)
