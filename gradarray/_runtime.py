@@ -52,11 +52,12 @@ def set_num_threads(count: int) -> None:
 def set_backend(name: str) -> None:
     """Choose how arrays are processed from now on, in the whole process.
 
-    - "auto" (the default): the compiled kernels on the CPU, and the fused kernels on an NVIDIA
-      GPU if CuPy 14 or newer is installed. Otherwise, each library's own operations.
+    - "auto" (the default): the compiled kernels on the CPU, and each library's own operations on
+      a GPU. It also serves the arrays that another choice does not concern.
     - "portable": Array API operations alone.
-    - "torch": torch's multi-tensor operations for tensors, on the CPU too.
-    - "cuda": as "auto", but it is an error if CuPy 14 or newer is missing.
+    - "torch": torch's multi-tensor operations, for CPU tensors too.
+    - "cuda": fused kernels for CuPy arrays and torch CUDA tensors. They need CuPy 14 or newer,
+      and have not yet been run on a GPU.
     """
     _backends.set_preference(name)
 

@@ -118,10 +118,9 @@ CPU_LIBS = [
     # The library treats this as a device that it must not wait for.
     Lib("strict", device="device1"),
 ]
-# Each library with the fused kernels, and with its own operations.
 GPU_LIBS = [
     Lib("cupy"),
-    Lib("cupy", "portable"),
+    Lib("cupy", "cuda"),
     Lib("torch", device="cuda"),
-    Lib("torch", "torch", "cuda"),
+    Lib("torch", "cuda", "cuda"),
 ]

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import InvalidArgumentError
 from .._ext import views
-from .._libraries import Array, Library, find_library
+from .._libraries import Array, find_library
 from .arithmetic import combine_norms, multiplied
 from .cpu import CPU
 from .interface import (
@@ -91,19 +91,12 @@ def _device_backend(arrays: Sequence[Any]) -> Backend | None:
     library = find_library(first)
     if library is None:
         return None
-    if _wants_fused_kernels(library, first) and _load("cuda").CUDA.serves(arrays):
+    if _preference == "cuda" and _load("cuda").CUDA.serves(arrays):
         return _load("cuda").CUDA
     if library.name == "torch" and (_preference == "torch" or not library.on_host(first)):
         backend = _load("torch").TORCH
         return backend if backend.serves(arrays) else None
     return None
-
-
-def _wants_fused_kernels(library: Library, array: Array) -> bool:
-    if _preference != "auto":
-        return _preference == "cuda"
-    on_gpu = library.name == "cupy" or (library.name == "torch" and array.is_cuda)
-    return on_gpu and _load("cuda").launcher.is_usable(array)
 
 
 @functools.cache

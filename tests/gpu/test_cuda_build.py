@@ -6,9 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
-import warnings
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from optimizer_table import SETTINGS
@@ -77,21 +75,6 @@ def test_choosing_the_kernels_without_cupy_is_refused(monkeypatch):
     with pytest.raises(ga.InvalidArgumentError, match="needs CuPy"):
         ga.set_backend("cuda")
     assert ga.runtime_info().backend == "cpu"
-
-
-@pytest.mark.parametrize("fault", ["absent", "old", "noisy and unable to compile"])
-def test_an_unusable_cupy_is_passed_over_in_silence(fault, monkeypatch):
-    def device(index):
-        warnings.warn("CUDA path could not be detected", stacklevel=1)
-        raise RuntimeError("libnvrtc.so could not be loaded")
-
-    stream = object() if fault == "old" else SimpleNamespace(from_external=None)
-    cupy = SimpleNamespace(cuda=SimpleNamespace(Stream=stream, Device=device), __version__="13.6")
-    monkeypatch.setitem(sys.modules, "cupy", None if fault == "absent" else cupy)
-    monkeypatch.setattr(launcher, "require_cupy", launcher.require_cupy.__wrapped__)
-    with warnings.catch_warnings(record=True, action="always") as raised:
-        assert not launcher._can_compile.__wrapped__(0)
-    assert raised == []
 
 
 def test_an_old_torch_is_refused():

@@ -35,10 +35,6 @@ def is_fused(lib):
     return ga.runtime_info(lib.array([0.0])).backend == "cuda"
 
 
-def test_the_fused_kernels_are_the_default(lib):
-    assert is_fused(lib) == (lib.backend == "auto")
-
-
 def test_the_counter_sees_launches_and_reads(lib):
     x = lib.array([1.0, 2.0])
     assert vars(counted(lambda: x + x)) == {"reads": 0, "synchronizations": 0, "launches": 1}

@@ -1,4 +1,4 @@
-"""Fused CUDA kernels for CuPy arrays and torch CUDA tensors.
+"""Fused CUDA kernels for CuPy arrays and torch CUDA tensors. They have not been run on a GPU.
 
 What the kernels cannot reach, such as a strided parameter, goes to the library's own operations.
 """

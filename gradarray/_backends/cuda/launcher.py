@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from importlib import resources
 from typing import Any, NamedTuple, TypeAlias
@@ -45,23 +44,6 @@ def require_cupy() -> Any:
             f"the 'cuda' backend needs CuPy 14 or newer, got {cupy.__version__}"
         )
     return cupy
-
-
-def is_usable(array: Array) -> bool:
-    """Whether CuPy is installed, and can compile and load kernels for this GPU array."""
-    device = array.device
-    return _can_compile(device.id if library_of(array).name == "cupy" else device.index)
-
-
-@functools.cache
-def _can_compile(device: int) -> bool:
-    # Someone with torch tensors has not asked for CuPy, so whatever is wrong with it is not their
-    # concern. It must show here, and not halfway through a step.
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
-        with require_cupy().cuda.Device(device):
-            _kernel("block_norms").compile()
-        return True
-    return False
 
 
 def is_on_cuda(array: Array) -> bool:
