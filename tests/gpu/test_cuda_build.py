@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from optimizer_table import SETTINGS
 
@@ -87,5 +88,5 @@ def test_an_old_torch_is_refused():
 
 def test_every_rule_has_a_fused_kernel():
     """One without would fall back to the library's own operations, and pass the other tests."""
-    rules = [getattr(ga, name)({})._rule for name in SETTINGS]
+    rules = [getattr(ga, name)(np.zeros(1))._rule for name in SETTINGS]
     assert {rule.kernel for rule in rules} == set(arguments.RULES)
