@@ -1,7 +1,8 @@
 """Names for the caller's arrays, with ties and frozen leaves worked out once."""
 
 import copy
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from ._errors import InvalidArgumentError, UnknownParametersError
 from ._ext import views
@@ -10,6 +11,8 @@ from ._memory import check_writable, identity
 from ._patterns import matches
 from ._scalars import strings
 from ._tree import Tree, map_leaves, named_leaves, settle
+
+_T = TypeVar("_T")
 
 
 class Parameters(Mapping[str, Array]):
@@ -39,7 +42,7 @@ class Parameters(Mapping[str, Array]):
     def __init__(self, tree: Tree, frozen: str | Iterable[str] = ()) -> None:
         if isinstance(tree, Parameters):
             self._tree, self._arrays, self._first_name = tree._tree, tree._arrays, tree._first_name
-            untrained = [name for name in tree if tree._first_name[name] not in tree._trainable]
+            untrained = [name for name in tree if not tree._trains(name)]
         else:
             self._tree = settle(tree)
             self._arrays = named_leaves(self._tree)
@@ -87,6 +90,13 @@ class Parameters(Mapping[str, Array]):
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name!r}: {tuple(a.shape)}" for name, a in self._arrays.items())
         return f"Parameters({{{shapes}}})"
+
+    def _trains(self, name: str) -> bool:
+        return self._first_name[name] in self._trainable
+
+    def _tied(self, names: Iterable[str]) -> dict[str, list[str]]:
+        """Known names, by the first name of their tied group."""
+        return grouped(names, self._first_name.__getitem__)
 
     def _distinct(self) -> dict[str, Array]:
         """One entry for each tied group, frozen ones too."""
@@ -138,6 +148,14 @@ def check_known(names: Iterable[str], known: Mapping[str, object], what: str) ->
             f"{what} for unknown parameters: {listing(unknown)}; "
             f"the parameters are {listing(known) or 'none'}{hint}"
         )
+
+
+def grouped(items: Iterable[_T], key: Callable[[_T], Hashable]) -> dict[Any, list[_T]]:
+    """The items that have each key, all in their own order."""
+    groups: dict[Hashable, list[_T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:

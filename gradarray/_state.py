@@ -3,7 +3,7 @@
 import abc
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -24,7 +24,8 @@ _PIECE_ELEMENTS = 1 << 20
 class Stateful(abc.ABC):
     """Something with state. Checkpoints use the two private methods, which copy nothing."""
 
-    if not TYPE_CHECKING:  # which would take this as leave to set anything
+    # A type checker that saw `__setattr__` would accept assignment to any attribute.
+    if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: Any) -> None:
             """`opt.momentum = 0.5` must not pass for a change of setting."""
@@ -69,17 +70,18 @@ class Stateful(abc.ABC):
         Raises:
             CheckpointError: The state does not fit. Nothing has changed.
         """
-        commit("load", self._plan_restore(state))
+        commit("load", [self._plan_restore(state)])
 
 
-def commit(work: str, write: Callable[..., None], *arguments: Any) -> None:
-    """Carry out the writing of checked work. Signals wait, and an error says what it has left."""
-    uninterrupted(_write, work, write, arguments)
+def commit(work: str, writes: Iterable[Callable[..., None]], *arguments: Any) -> None:
+    """Call the functions that write checked work. Signals wait, and an error says what is left."""
+    uninterrupted(_write, work, writes, arguments)
 
 
-def _write(work: str, write: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+def _write(work: str, writes: Iterable[Callable[..., None]], arguments: tuple[Any, ...]) -> None:
     try:
-        write(*arguments)
+        for write in writes:
+            write(*arguments)
     except Exception as error:
         advice = (
             f"the {work} is half done: some arrays may have been updated and others not, "

@@ -93,13 +93,8 @@ def load(
             raise CheckpointError(
                 f"cannot load {os.fspath(path)!r}: its contents are malformed ({error!r})"
             ) from error
-        commit("load", _restore_all, plans)
+        commit("load", plans)
     return extra
-
-
-def _restore_all(plans: list[Callable[[], None]]) -> None:
-    for restore in plans:
-        restore()
 
 
 def _plans(

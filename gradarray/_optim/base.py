@@ -87,8 +87,7 @@ class SingleOptimizer(ParameterOwner, Optimizer):
         self, params: Parameters | Tree, lr: float, stochastic_rounding: bool, seed: int
     ) -> None:
         super().__init__(params, lr)
-        self._stochastic = _scalars.flag("stochastic_rounding", stochastic_rounding)
-        seed = _scalars.integer("seed", seed, 0, _LIMITS["seed"])
+        self._stochastic, seed = checked_rounding(stochastic_rounding, seed)
         self._seeds = dict.fromkeys(self._params._trainable, seed)
 
     @property
@@ -159,6 +158,11 @@ class SingleOptimizer(ParameterOwner, Optimizer):
     @abc.abstractmethod
     def _plan(self, leaves: Mapping[str, Any], lr: float) -> list[Update]:
         """Check unchecked gradients, changing nothing."""
+
+
+def checked_rounding(stochastic_rounding: bool, seed: int) -> tuple[bool, int]:
+    stochastic = _scalars.flag("stochastic_rounding", stochastic_rounding)
+    return stochastic, _scalars.integer("seed", seed, 0, _LIMITS["seed"])
 
 
 def new_counter(param: Array) -> Array:

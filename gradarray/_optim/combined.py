@@ -40,7 +40,7 @@ class CombinedOptimizer(Optimizer):
         self._owner = _owners(members)
         written = {n: a for m in members for n, a in (m._trained() | m._owned_by_caller()).items()}
         trained = set(map(identity, written.values()))
-        frozen = {n: m._params[n] for n, m in self._owner.items() if not _trains(m, n)}
+        frozen = {n: m._params[n] for n, m in self._owner.items() if not m._params._trains(n)}
         check_writable(written, {n: a for n, a in frozen.items() if identity(a) not in trained})
 
     @property
@@ -148,23 +148,19 @@ def combine(*optimizers: Optimizer) -> CombinedOptimizer:
     return CombinedOptimizer(*optimizers)
 
 
-def _trains(member: SingleOptimizer, name: str) -> bool:
-    return member._params._first_name[name] in member._params._trainable
-
-
 def _owners(members: Sequence[SingleOptimizer]) -> dict[str, SingleOptimizer]:
     owners: dict[str, SingleOptimizer] = {}
     for member in members:
         for name, array in member._current().items():
             other = owners.get(name)
             if other is not None and (
-                (_trains(other, name) and _trains(member, name))
+                (other._params._trains(name) and member._params._trains(name))
                 # An immutable array has been replaced if its owner has stepped.
                 or (library_of(array).mutable and other._params[name] is not array)
             ):
                 raise InvalidArgumentError(
                     f"{name!r} belongs to two of the combined optimizers; names must be disjoint"
                 )
-            if other is None or _trains(member, name):
+            if other is None or member._params._trains(name):
                 owners[name] = member
     return owners

@@ -18,7 +18,7 @@ from .._entries import (
 )
 from .._errors import InvalidArgumentError, InvalidScalarError
 from .._ext import views
-from .._libraries import Array, library_of
+from .._libraries import Array, library_of, on_device_of
 from .._memory import Footprint
 from .._norms import clip_factor, total_norm
 from .._parameters import Parameters
@@ -59,32 +59,42 @@ class Update(NamedTuple):
 def run_step(
     updates: Sequence[Update], grad_scale: float | None, max_norm: float | None
 ) -> StepInfo:
+    """Finish a planned step, with the caller's unchecked arguments."""
     if grad_scale is not None:
         grad_scale = _scalars.positive("grad_scale", grad_scale)
         if math.isinf(1 / grad_scale):
             raise InvalidScalarError(f"grad_scale is too small to divide by: {grad_scale!r}")
-    if max_norm is not None:
-        max_norm = _scalars.in_range("max_norm", max_norm, include_high=True)
-    info, scaling = StepInfo(), Scaling()
-    info._could_skip = grad_scale is not None
-    if grad_scale is not None or max_norm is not None:
+        return measure_and_apply(updates, checked_max_norm(max_norm), grad_scale, finite=None)
+    return measure_and_apply(updates, checked_max_norm(max_norm), 1.0, finite=True)
+
+
+def checked_max_norm(max_norm: float | None) -> float | None:
+    return None if max_norm is None else _scalars.in_range("max_norm", max_norm, include_high=True)
+
+
+def measure_and_apply(
+    updates: Sequence[Update], max_norm: float | None, scale: Number, finite: Any
+) -> StepInfo:
+    """Update with the gradients divided by `scale` and clipped, unless they are not finite.
+
+    `finite` is a bool, a 0-d array that stays on its device, or None to find out from the norm.
+    """
+    info = StepInfo()
+    info._could_skip = finite is None
+    if finite is None or max_norm is not None:
         norm = total_norm([update.norm() for update in updates])
-        info._norm = norm / (grad_scale or 1.0)
-        clip = 1.0 if max_norm is None else clip_factor(info._norm, max_norm)
-        scaling = Scaling(clip / (grad_scale or 1.0))
-        if grad_scale is not None and not isinstance(norm, float):
-            info._finite = library_of(norm).xp.isfinite(norm)
-            scaling = scaling._replace(finite=info._finite)
-        elif grad_scale is not None and not math.isfinite(norm):
-            info._finite = False
-            return info
-    commit("step", _apply_all, updates, scaling)
+        with on_device_of(norm):
+            info._norm = norm / scale
+            factor = (1.0 if max_norm is None else clip_factor(info._norm, max_norm)) / scale
+            if finite is None:
+                finite = (math if isinstance(norm, float) else library_of(norm).xp).isfinite(norm)
+    else:
+        factor = 1.0 / scale
+    info._finite = finite
+    if finite is not False:
+        scaling = Scaling(factor, None if finite is True else finite)
+        commit("step", [update.apply for update in updates], scaling)
     return info
-
-
-def _apply_all(updates: Sequence[Update], scaling: Scaling) -> None:
-    for update in updates:
-        update.apply(scaling)
 
 
 def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -92,10 +102,6 @@ def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mappin
     if leaves.keys() <= params._trainable.keys():
         return leaves
     params._check_known(leaves)
-    groups: dict[str, list[str]] = {}
-    for name in leaves:
-        if params._first_name[name] in params._trainable:
-            groups.setdefault(params._first_name[name], []).append(name)
 
     def checked(name: str) -> Entry:
         entry = as_entry(name, leaves[name])
@@ -105,7 +111,7 @@ def trainable_gradients(params: Parameters, leaves: Mapping[str, Any]) -> Mappin
 
     return {
         first: leaves[names[0]] if len(names) == 1 else summed(list(map(checked, names)))
-        for first, names in groups.items()
+        for first, names in params._tied(filter(params._trains, leaves)).items()
     }
 
 

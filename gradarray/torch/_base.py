@@ -17,12 +17,12 @@ _ROUNDING = 1e-12
 
 
 class Adapter(torch.optim.Optimizer):
-    # An option by which this optimizer's saved groups are told from those of others.
-    _telltale: ClassVar[str]
+    # An option that only this optimizer's groups have, by which a checkpoint is recognised.
+    _own_option: ClassVar[str]
     # Options that a checkpoint cannot change.
     _fixed: ClassVar[tuple[str, ...]] = _REFUSED_OPTIONS
 
-    def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
+    def __init__(self, params: Any, **defaults: Any) -> None:
         self._forget()
         self._constructed = False
         super().__init__(params, defaults)
@@ -101,10 +101,10 @@ class Adapter(torch.optim.Optimizer):
             )
         groups = []
         for current, stored in zip(self.param_groups, saved["param_groups"], strict=True):
-            if self._telltale not in stored:
+            if self._own_option not in stored:
                 raise CheckpointError(
                     f"the state is not from {type(self).__name__}: "
-                    f"its groups lack {self._telltale!r}"
+                    f"its groups lack {self._own_option!r}"
                 )
             # Older releases of torch saved fewer options.
             group = {**self.defaults, **stored}
@@ -157,6 +157,11 @@ class Adapter(torch.optim.Optimizer):
     def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
         """A checked copy of one parameter's saved state."""
         raise NotImplementedError
+
+
+def arguments(scope: Mapping[str, Any]) -> dict[str, Any]:
+    """A constructor's arguments by name, from its `locals()`, to pass on without listing them."""
+    return {name: value for name, value in scope.items() if name != "self" and name[0] != "_"}
 
 
 def rate_of(group: Group) -> float:

@@ -1,6 +1,6 @@
-"""Between torch's per-parameter state and the parallel lists that an elementwise rule takes."""
+"""Between torch's groups and records, and the rule and parallel lists that the core takes."""
 
-import dataclasses
+import functools
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, ClassVar
@@ -9,65 +9,50 @@ import torch
 from torch import Tensor
 
 from .._backends import CPU, Rule, Targets, backend_for, bind_if_plain
-from .._entries import label_for
-from .._errors import CheckpointError
 from .._optim.elementwise import dense_update, new_state, plan_updates
 from .._optim.step import Update
 from ._base import rate_of
-from ._first_order import FirstOrder, Plan
-from ._tensors import (
-    Group,
-    Record,
-    all_fit,
-    check_plain,
-    fitted_array,
-    fitted_count,
-    loaded_count,
-    new_count,
-)
+from ._first_order import Batch, FirstOrder
+from ._state import Pending
+from ._tensors import Group, state_dtype
+
+_FORM = attrgetter("__class__", "shape", "dtype", "device", "layout")
 
 
 class Elementwise(FirstOrder):
-    """Nothing is cached, so options, gradients and state may all be replaced between steps."""
+    """A subclass names its rule, and passes on its arguments. See `RMSprop`."""
 
     # A dataclass whose fields are named as torch names a group's options.
     _rule_type: ClassVar[Any]
 
     def _rule(self, group: Group) -> Rule:
-        return self._rule_type(
-            *[group[field.name] for field in dataclasses.fields(self._rule_type)]
-        )
+        options = [group[name] for name in self._rule_type.__match_args__]
+        # A tensor or a list may have been edited in place, which a cache would not notice.
+        if all(map(_is_immutable, options)):
+            return _cached_rule(self._rule_type, *options)
+        return self._rule_type(*options)
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
         self._rule(group)
 
-    def _counts(self) -> dict[Tensor, Record]:
-        """Where each parameter's "step" is kept."""
-        return self.state
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return self._rule(group).slots
 
-    def _gradients(self, rule: Rule, params: list[Tensor]) -> list[Any]:
-        return [param.grad for param in params]
+    def _new_array(self, group: Group, slot: str, param: Tensor) -> Tensor:
+        return new_state(self._rule(group), slot, param)
 
-    def _plan_group(self, group: Group, params: list[Tensor], plan: Plan) -> None:
+    def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
+        group, params, grads = batch
         rule, lr = self._rule(group), rate_of(group)
-        for device, members in _by_device(params).items():
-            plan.devices.add(device)
-            plan.updates.extend(self._plan_device(rule, lr, members, plan))
-
-    def _plan_device(self, rule: Rule, lr: float, params: list[Tensor], plan: Plan) -> list[Update]:
-        grads = self._gradients(rule, params)
         targets = self._stored_targets(rule, params)
         # The compiled kernels check the state as they bind it. Other backends trust it.
-        if targets is not None and (backend_for(params[0]) is CPU or all_fit(targets)):
-            batch = bind_if_plain(targets, grads)
-            if batch is not None:
-                return [dense_update(batch, rule, lr)]
-        names = [self._names[id(param)] for param in params]
-        records = []
-        for name, param, grad in zip(names, params, grads, strict=True):
-            check_plain(label_for(name), grad)
-            records.append(self._fitted_record(name, param, rule, plan))
+        if targets is not None and (backend_for(params[0]) is CPU or _all_fit(targets)):
+            bound = bind_if_plain(targets, grads)
+            if bound is not None:
+                return [dense_update(bound, rule, lr)]
+        names = list(self._named_gradients(batch))
+        records = list(self._fitted_records(group, params, pending))
         return plan_updates(rule, lr, names, self._targets(rule, params, records, records), grads)
 
     def _stored_targets(self, rule: Rule, params: list[Tensor]) -> Targets | None:
@@ -90,54 +75,25 @@ class Elementwise(FirstOrder):
             [self._streams[id(param)] for param in params] if self._stochastic else None,
         )
 
-    def _fitted_record(self, name: str, param: Tensor, rule: Rule, plan: Plan) -> Record:
-        """A parameter's checked state, with what is missing made and what has moved fetched."""
-        stored, counts = self.state.get(param, {}), self._counts()
-        arrays = {
-            slot: new_state(rule, slot, param)
-            if stored.get(slot) is None
-            else fitted_array(f"{slot} of {name!r}", stored[slot], param, param.shape)
-            for slot in rule.slots
-        }
-        count = counts.get(param, {}).get("step")
-        if arrays and stored.get(rule.slots[0]) is None:
-            step = new_count(param)
-        elif count is None and not self._needs_count():
-            # All that matters is whether the first step has been made.
-            step = new_count(param, len(arrays))
-        else:
-            step = fitted_count(f"step of {name!r}", count, param)
-        if step is not count:
-            plan.records.append((counts, param, {"step": step}))
-        if any(array is not stored.get(slot) for slot, array in arrays.items()):
-            plan.records.append((self.state, param, arrays))
-        return {**arrays, "step": step}
 
-    def _needs_count(self) -> bool:
-        """Whether torch.optim keeps a step count beside this optimizer's arrays."""
-        return True
-
-    def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
-        slots = self._rule(group).slots
-        for key in ("step", *slots) if self._needs_count() else ():
-            if record.get(key) is None:
-                raise CheckpointError(f"the state of {name!r} lacks {key!r}")
-        for key, value in record.items():
-            label = f"{key} of {name!r}"
-            if key == "step":
-                record[key] = loaded_count(label, value, param)
-            elif key in slots and value is not None:
-                record[key] = fitted_array(label, value, param, param.shape, copy=True)
-            elif isinstance(value, Tensor):
-                record[key] = value.to(param.device, copy=True)
-        return record
+@functools.lru_cache(maxsize=1024, typed=True)
+def _cached_rule(rule_type: Any, *options: Any) -> Rule:
+    return rule_type(*options)
 
 
-def _by_device(params: list[Tensor]) -> dict[torch.device, list[Tensor]]:
-    # This is quicker to ask than the device, which counts for many small tensors.
-    if all(map(attrgetter("is_cpu"), params)):
-        return {params[0].device: params}
-    members: dict[torch.device, list[Tensor]] = {}
-    for param in params:
-        members.setdefault(param.device, []).append(param)
-    return members
+def _is_immutable(option: Any) -> bool:
+    if type(option) is tuple:
+        return {float, int}.issuperset(map(type, option))
+    return isinstance(option, (float, int))
+
+
+def _all_fit(targets: Targets) -> bool:
+    """Whether the state of parameters on one device needs no fitting, found in bulk."""
+    place = targets.params[0].device, torch.strided
+    arrays = [(Tensor, param.shape, state_dtype(param), *place) for param in targets.params]
+    try:
+        return set(map(_FORM, targets.steps)) == {(Tensor, (), torch.float32, *place)} and all(
+            list(map(_FORM, slot)) == arrays for slot in targets.states
+        )
+    except AttributeError:
+        return False

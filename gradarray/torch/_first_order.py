@@ -1,34 +1,35 @@
-"""The step of the first-order adapters: plan every group, then unscale, clip and update."""
+"""The first-order adapters' way into the core's step: gradients by group, and GradScaler."""
 
 import math
 import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _scalars
-from .._backends import Number, Scaling, stream_for
+from .._backends import Number, stream_for, surely_disjoint
+from .._entries import label_for
 from .._ext.interrupts import uninterrupted
+from .._optim.base import checked_rounding
 from .._optim.owner import warn_of_nothing_to_train
-from .._optim.step import StepInfo, Update, run_step
-from ._base import Adapter
+from .._optim.step import StepInfo, Update, checked_max_norm, measure_and_apply, unaliased
+from .._parameters import grouped
 from ._grad_scaler import UnscalesItself
-from ._tensors import Group, Record, check_parameters, names_by_id
+from ._state import AdapterWithState, Pending
+from ._tensors import Group, check_parameters, check_plain, names_by_id
 
 
-class Plan(NamedTuple):
-    """A checked step, of which nothing has been written."""
+class Batch(NamedTuple):
+    """The parameters of one group that are on one device and have gradients."""
 
-    updates: list[Update]
-    devices: set[torch.device]
-    # Entries that are new or converted, each with the mapping and the parameter that it is for.
-    records: list[tuple[dict[Tensor, Record], Tensor, Record]]
+    group: Group
+    params: list[Tensor]
+    grads: list[Any]
 
 
-class FirstOrder(Adapter):
+class FirstOrder(AdapterWithState):
     """An optimizer that steps once along `.grad`.
 
     Attributes:
@@ -41,17 +42,14 @@ class FirstOrder(Adapter):
     def __init__(
         self,
         params: Any,
-        defaults: dict[str, Any],
         max_norm: float | None,
         stochastic_rounding: bool,
         seed: int,
+        **defaults: Any,
     ) -> None:
-        if max_norm is not None:
-            max_norm = _scalars.in_range("max_norm", max_norm, include_high=True)
-        self.max_norm = max_norm
-        self._stochastic = _scalars.flag("stochastic_rounding", stochastic_rounding)
-        self._seed = _scalars.integer("seed", seed, 0, 2**64 - 1)
-        super().__init__(params, defaults)
+        self.max_norm = checked_max_norm(max_norm)
+        self._stochastic, self._seed = checked_rounding(stochastic_rounding, seed)
+        super().__init__(params, **defaults)
         # Unlike `requires_grad`, a dtype does not change as training goes on.
         if not any(p.is_floating_point() for group in self.param_groups for p in group["params"]):
             warn_of_nothing_to_train(self)
@@ -68,10 +66,11 @@ class FirstOrder(Adapter):
             warnings.warn(message, stacklevel=2)
 
     def _forget(self) -> None:
+        super()._forget()
         self.step_info = StepInfo()
         # By id, the parameters that have had a gradient. Holding them keeps their ids unique.
         self._checked: dict[int, Tensor] = {}
-        self._names: dict[int, str] = {}
+        self._names = {}
         self._streams: dict[int, int] = {}
 
     def step(
@@ -105,27 +104,50 @@ class FirstOrder(Adapter):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     @torch.no_grad()
     def _step(self, max_norm: float | None) -> None:
-        plan = Plan([], set(), [])
+        batches = list(self._batches())
+        if len(batches) > 1:
+            self._unalias(batches)
+        pending: Pending = []
+        updates = [update for batch in batches for update in self._plan(batch, pending)]
+        scale, finite = self._loss_scale(batches)
+
+        def apply() -> None:
+            self.step_info = measure_and_apply(updates, checked_max_norm(max_norm), scale, finite)
+            for store, param, entries in pending if finite is not False else ():
+                store.setdefault(param, {}).update(entries)
+
+        uninterrupted(apply)
+
+    def _batches(self) -> Iterator[Batch]:
         for group in self.param_groups:
             # A parameter that is listed twice is stepped once.
             active = {id(param): param for param in group["params"] if param.grad is not None}
             if not active.keys() <= self._checked.keys():
                 self._check_newcomers()
-            if active:
-                self._plan_group(group, list(active.values()), plan)
-        uninterrupted(self._carry_out, plan, max_norm)
+            for params in _by_device(list(active.values())):
+                yield Batch(group, params, self._gradients(group, params))
 
-    def _carry_out(self, plan: Plan, max_norm: float | None) -> None:
-        unscaling = self._unscaling(plan.devices)
-        if unscaling is None:
-            self.step_info = run_step(plan.updates, None, max_norm)
-        else:
-            updates = [_unscaled(update, *unscaling) for update in plan.updates]
-            self.step_info = run_step(updates, None, max_norm)
-            self.step_info._finite = unscaling[1]
-        if self.step_info._finite is not False:
-            for store, param, record in plan.records:
-                store.setdefault(param, {}).update(record)
+    def _gradients(self, group: Group, params: list[Tensor]) -> list[Any]:
+        return [param.grad for param in params]
+
+    def _named_gradients(self, *batches: Batch) -> dict[str, Any]:
+        named = {}
+        for _, params, grads in batches:
+            for param, grad in zip(params, grads, strict=True):
+                name = self._names[id(param)]
+                check_plain(label_for(name), grad)
+                named[name] = grad
+        return named
+
+    def _unalias(self, batches: list[Batch]) -> None:
+        """Copy any gradient that an earlier batch would overwrite. `_plan` looks within a batch."""
+        written = [param for batch in batches[:-1] for param in batch.params]
+        read = [grad for batch in batches[1:] for grad in batch.grads]
+        are_dense = set(map(attrgetter("layout"), read)) == {torch.strided}
+        if not (are_dense and surely_disjoint(written, read)):
+            entries = unaliased(self._named_gradients(*batches[1:]), written)
+            for _, params, grads in batches[1:]:
+                grads[:] = [entries[self._names[id(param)]] for param in params]
 
     def _check_newcomers(self) -> None:
         params = [param for group in self.param_groups for param in group["params"]]
@@ -136,30 +158,29 @@ class FirstOrder(Adapter):
             self._streams = {id(p): stream_for(self._seed, str(i)) for i, p in enumerate(params)}
         self._names, self._checked = names, met
 
-    def _unscaling(self, devices: set[torch.device]) -> tuple[Number, Any] | None:
-        """Under GradScaler, the factor for the gradients and whether the step goes ahead."""
+    def _loss_scale(self, batches: list[Batch]) -> tuple[Number, Any]:
+        """The scale that GradScaler has left in the gradients, and whether they are finite."""
         found_inf, scale = getattr(self, "found_inf", None), getattr(self, "grad_scale", None)
         if not isinstance(found_inf, Tensor):
-            return None
+            return 1.0, True
         # There is no scale if the gradients have been through `unscale_`.
-        if devices == {found_inf.device} and not found_inf.is_cpu:
+        if not found_inf.is_cpu and {b.params[0].device for b in batches} == {found_inf.device}:
             finite = found_inf.reshape(()) == 0
             if scale is None:
                 return 1.0, finite
-            factor = scale.reshape(()).reciprocal()
-            return factor, finite & factor.isfinite()
+            scale = scale.reshape(())
+            return scale, finite & scale.reciprocal().isfinite()
         divisor = 1.0 if scale is None else float(scale)
-        return (1 / divisor, not found_inf) if divisor else (math.inf, False)
+        # After many overflows in a row, the scale underflows to 0.
+        return (divisor, not found_inf) if divisor else (math.nan, False)
 
-    def _plan_group(self, group: Group, params: list[Tensor], plan: Plan) -> None:
-        """Add to the plan a step of `params`, which have gradients. Nothing else may change."""
+    def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
+        """Check a step of one batch. New state goes into `pending`, and nothing else changes."""
         raise NotImplementedError
 
 
-def _unscaled(update: Update, factor: Number, finite: Any) -> Update:
-    return Update(lambda: update.norm() * factor, partial(_apply_if, update, factor, finite))
-
-
-def _apply_if(update: Update, factor: Number, finite: Any, clipping: Scaling) -> None:
-    if finite is not False:
-        update.apply(Scaling(clipping.factor * factor, None if finite is True else finite))
+def _by_device(params: list[Tensor]) -> Iterable[list[Tensor]]:
+    # This is quicker to ask than the device, which counts for many small tensors.
+    if params and all(map(attrgetter("is_cpu"), params)):
+        return [params]
+    return grouped(params, attrgetter("device")).values()

@@ -16,7 +16,7 @@ from .._libraries.torch import TORCH
 from .._memory import identity
 from .._optim import lbfgs as core
 from .._tree import Tree
-from ._base import Adapter, rate_of
+from ._base import Adapter, arguments, rate_of
 from ._tensors import Group, Record, check_parameters, names_by_id
 
 # The arguments of `gradarray.LBFGS` after `params` and `lr`, which torch's class has too.
@@ -45,7 +45,7 @@ class LBFGS(Adapter):
         (18.0, tensor([3., 3.]))
     """
 
-    _telltale = "history_size"
+    _own_option = "history_size"
 
     def __init__(
         self,
@@ -63,8 +63,8 @@ class LBFGS(Adapter):
     ) -> None:
         if max_eval is None:
             max_eval = _as_count("max_iter", max_iter) * 5 // 4
-        options = max_iter, max_eval, tolerance_grad, tolerance_change, history_size, line_search_fn
-        super().__init__(params, {"lr": lr, **dict(zip(_OPTIONS, options, strict=True))})
+        del foreach, fused  # torch's LBFGS has no such options in its groups
+        super().__init__(**arguments(locals()))
 
     def _forget(self) -> None:
         self._solver: core.LBFGS | None = None

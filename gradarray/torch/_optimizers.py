@@ -5,14 +5,13 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .._backends import Rule
 from .._optim.adagrad import AdagradRule
 from .._optim.adam import AdamRule
-from .._optim.elementwise import new_state
 from .._optim.rmsprop import RmsPropRule
 from .._optim.sgd import SgdRule
+from ._base import arguments
 from ._elementwise import Elementwise
-from ._tensors import Record, can_have_state, new_count
+from ._tensors import Group
 
 
 class SGD(Elementwise):
@@ -22,7 +21,8 @@ class SGD(Elementwise):
     costs as much as a dense one. Without momentum, only the listed rows are touched.
     """
 
-    _rule_type, _telltale = SgdRule, "dampening"
+    _rule_type, _own_option = SgdRule, "dampening"
+    _saves_count = False
 
     def __init__(
         self,
@@ -41,33 +41,11 @@ class SGD(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "momentum": momentum,
-            "dampening": dampening,
-            "weight_decay": weight_decay,
-            "nesterov": nesterov,
-            "maximize": maximize,
-            "foreach": foreach,
-            "differentiable": differentiable,
-            "fused": fused,
-        }
-        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        super().__init__(**arguments(locals()))
 
-    def _forget(self) -> None:
-        super()._forget()
-        self._unsaved_counts: dict[Tensor, Record] = {}
-
-    def _needs_count(self) -> bool:
-        return False
-
-    def _counts(self) -> dict[Tensor, Record]:
-        # The noise of stochastic rounding follows the count, so then checkpoints need it.
-        return self.state if self._stochastic else self._unsaved_counts
-
-    def _gradients(self, rule: Rule, params: list[Tensor]) -> list[Any]:
-        grads = super()._gradients(rule, params)
-        return [g.to_dense() if g.is_sparse else g for g in grads] if rule.slots else grads
+    def _gradients(self, group: Group, params: list[Tensor]) -> list[Any]:
+        grads = super()._gradients(group, params)
+        return [g.to_dense() if g.is_sparse else g for g in grads] if self._slots(group) else grads
 
 
 class Adam(Elementwise):
@@ -93,7 +71,7 @@ class Adam(Elementwise):
         StepInfo(skipped=False, grad_norm=50.0)
     """
 
-    _rule_type, _telltale = AdamRule, "amsgrad"
+    _rule_type, _own_option = AdamRule, "amsgrad"
 
     def __init__(
         self,
@@ -114,20 +92,7 @@ class Adam(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "betas": betas,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "amsgrad": amsgrad,
-            "maximize": maximize,
-            "foreach": foreach,
-            "capturable": capturable,
-            "differentiable": differentiable,
-            "fused": fused,
-            "decoupled_weight_decay": decoupled_weight_decay,
-        }
-        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        super().__init__(**arguments(locals()))
 
 
 class AdamW(Adam):
@@ -153,29 +118,13 @@ class AdamW(Adam):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        super().__init__(
-            params,
-            lr,
-            betas,
-            eps,
-            weight_decay,
-            amsgrad,
-            foreach=foreach,
-            maximize=maximize,
-            capturable=capturable,
-            differentiable=differentiable,
-            fused=fused,
-            decoupled_weight_decay=True,
-            max_norm=max_norm,
-            stochastic_rounding=stochastic_rounding,
-            seed=seed,
-        )
+        super().__init__(**arguments(locals()), decoupled_weight_decay=True)
 
 
 class Adagrad(Elementwise):
     """A replacement for `torch.optim.Adagrad`. See `Adam` for the arguments that torch lacks."""
 
-    _rule_type, _telltale = AdagradRule, "lr_decay"
+    _rule_type, _own_option = AdagradRule, "lr_decay"
 
     def __init__(
         self,
@@ -194,42 +143,19 @@ class Adagrad(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "lr_decay": lr_decay,
-            "eps": eps,
-            "weight_decay": weight_decay,
-            "initial_accumulator_value": initial_accumulator_value,
-            "foreach": foreach,
-            "maximize": maximize,
-            "differentiable": differentiable,
-            "fused": fused,
-        }
-        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        super().__init__(**arguments(locals()))
         self._make_state()
 
     def share_memory(self) -> None:
         """Move the sums to shared memory, for lock-free training in several processes."""
-        self._make_state()
-        for record in self.state.values():
-            if "sum" in record:
-                record["sum"].share_memory_()
-
-    def _make_state(self) -> None:
-        for group in self.param_groups:
-            rule = self._rule(group)
-            for param in group["params"]:
-                if can_have_state(param) and not self.state.get(param):
-                    self.state[param] = {
-                        "step": new_count(param),
-                        "sum": new_state(rule, "sum", param),
-                    }
+        for array in self._make_state():
+            array.share_memory_()
 
 
 class RMSprop(Elementwise):
     """A replacement for `torch.optim.RMSprop`. See `Adam` for the arguments that torch lacks."""
 
-    _rule_type, _telltale = RmsPropRule, "centered"
+    _rule_type, _own_option = RmsPropRule, "centered"
 
     def __init__(
         self,
@@ -250,16 +176,5 @@ class RMSprop(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults = {
-            "lr": lr,
-            "momentum": momentum,
-            "alpha": alpha,
-            "eps": eps,
-            "centered": centered,
-            "weight_decay": weight_decay,
-            "capturable": capturable,
-            "foreach": foreach,
-            "maximize": maximize,
-            "differentiable": differentiable,
-        }
-        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        del fused  # torch's RMSprop has no such option in its groups
+        super().__init__(**arguments(locals()))

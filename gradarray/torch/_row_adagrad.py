@@ -8,25 +8,14 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from .. import _scalars
-from .._entries import label_for
 from .._errors import InvalidArgumentError
 from .._optim.row_adagrad import checked_decay
 from .._optim.row_table import RowSettings, RowTable, check_per_row
-from .._optim.step import unaliased
+from .._optim.step import Update, unaliased
 from ._base import rate_of
-from ._first_order import FirstOrder, Plan
-from ._tensors import (
-    Group,
-    Record,
-    can_have_state,
-    check_plain,
-    fitted_array,
-    fitted_count,
-    loaded_count,
-    names_by_id,
-    new_count,
-    state_dtype,
-)
+from ._first_order import Batch, FirstOrder
+from ._state import Pending
+from ._tensors import Group, names_by_id, state_dtype
 
 
 class RowAdagrad(FirstOrder):
@@ -52,7 +41,8 @@ class RowAdagrad(FirstOrder):
         tensor([0., 9., 0.])
     """
 
-    _telltale = "decay"
+    _own_option = "decay"
+    _state_axes = slice(1)
 
     def __init__(
         self,
@@ -68,8 +58,7 @@ class RowAdagrad(FirstOrder):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        defaults = {"lr": lr, "eps": eps, "decay": decay}
-        super().__init__(params, defaults, max_norm, stochastic_rounding, seed)
+        super().__init__(params, max_norm, stochastic_rounding, seed, lr=lr, eps=eps, decay=decay)
         self._bias_of = dict(biases or {})
         self._check_biases()
         self._table_of = {bias: table for table, bias in self._bias_of.items()}
@@ -79,11 +68,8 @@ class RowAdagrad(FirstOrder):
 
     def share_memory(self) -> None:
         """Move the accumulators to shared memory, for lock-free training in several processes."""
-        for group in self.param_groups:
-            for param in group["params"]:
-                if can_have_state(param) and param not in self._table_of:
-                    self.state[param] = self.state.get(param) or _new_record(param)
-                    self.state[param]["accumulator"].share_memory_()
+        for accumulator in self._make_state(but=self._table_of):
+            accumulator.share_memory_()
 
     def _check_biases(self) -> None:
         names = names_by_id(self.param_groups)
@@ -110,51 +96,29 @@ class RowAdagrad(FirstOrder):
         super()._check_group(group)
         _settings(group)
 
-    def _plan_group(self, group: Group, params: list[Tensor], plan: Plan) -> None:
-        settings = _settings(group)
-        grads: dict[str, Any] = {self._names[id(param)]: param.grad for param in params}
-        for name, grad in grads.items():
-            check_plain(label_for(name), grad)
-        entries = unaliased(grads, params)
-        for table in dict.fromkeys(self._table_of.get(param, param) for param in params):
-            rows = self._row_table(table, plan)
+    def _slots(self, group: Group) -> tuple[str, ...]:
+        return ("accumulator",)
+
+    def _new_array(self, group: Group, slot: str, param: Tensor) -> Tensor:
+        return torch.zeros(param.shape[:1], dtype=state_dtype(param), device=param.device)
+
+    def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
+        settings, updates = _settings(batch.group), []
+        entries = unaliased(self._named_gradients(batch), batch.params)
+        tables = list(dict.fromkeys(self._table_of.get(param, param) for param in batch.params))
+        for table, record in zip(
+            tables, self._fitted_records(batch.group, tables, pending), strict=True
+        ):
+            rows = RowTable(self._names[id(table)], table, **record, decays=table.ndim > 1)
+            if (bias := self._bias_of.get(table)) is not None:
+                rows.bias_name, rows.bias = self._names[id(bias)], bias
+            if self._stochastic:
+                rows.streams = self._streams[id(table)], self._streams.get(id(bias), 0)
             bias_grad = entries.get(rows.bias_name) if rows.bias_name else None
-            plan.updates.append(rows.plan(entries.get(rows.name), bias_grad, settings))
-            plan.devices.add(table.device)
-
-    def _row_table(self, table: Tensor, plan: Plan) -> RowTable:
-        name, bias = self._names[id(table)], self._bias_of.get(table)
-        stored = self.state.get(table) or _new_record(table)
-        record = {
-            "step": fitted_count(f"step of {name!r}", stored.get("step"), table),
-            "accumulator": _fitted_accumulator(name, stored, table, copy=False),
-        }
-        plan.records.append((self.state, table, record))
-        rows = RowTable(name, table, record["accumulator"], record["step"], decays=table.ndim > 1)
-        if bias is not None:
-            rows.bias_name, rows.bias = self._names[id(bias)], bias
-        if self._stochastic:
-            rows.streams = self._streams[id(table)], self._streams.get(id(bias), 0)
-        return rows
-
-    def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
-        return {
-            **record,
-            "step": loaded_count(f"step of {name!r}", record.get("step"), param),
-            "accumulator": _fitted_accumulator(name, record, param, copy=True),
-        }
+            updates.append(rows.plan(entries.get(rows.name), bias_grad, settings))
+        return updates
 
 
 def _settings(group: Group) -> RowSettings:
     eps = _scalars.positive("eps", group["eps"])
     return RowSettings(rate_of(group), eps, checked_decay(group["decay"]))
-
-
-def _new_record(table: Tensor) -> Record:
-    accumulator = torch.zeros(table.shape[:1], dtype=state_dtype(table), device=table.device)
-    return {"step": new_count(table), "accumulator": accumulator}
-
-
-def _fitted_accumulator(name: str, record: Record, table: Tensor, *, copy: bool) -> Tensor:
-    label = f"accumulator of {name!r}"
-    return fitted_array(label, record.get("accumulator"), table, table.shape[:1], copy=copy)

@@ -59,6 +59,50 @@ def test_changes_between_steps_are_honoured(name, options):
     torch.testing.assert_close(ours.snapshot(), theirs.snapshot(), rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("holder", [list, torch.tensor])
+def test_options_edited_in_place_are_honoured(holder):
+    ours, theirs = twins("Adam", {"lr": 0.05})
+    betas = holder([0.5, 0.75])
+    for group in ours.opt.param_groups:
+        group["betas"] = tuple(betas) if holder is torch.tensor else betas
+    for first in (0.5, 0.25):
+        betas[0] = first
+        for group in theirs.opt.param_groups:
+            group["betas"] = first, 0.75
+        ours.train(range(2)), theirs.train(range(2))
+    assert_alike(ours, theirs)
+
+
+def test_options_are_checked_once_while_they_stay(monkeypatch):
+    run = Run(gat.Adam, {})
+    run.train([0])
+    rule_type, checks = run.opt._rule_type, []
+    check = rule_type.__post_init__
+    monkeypatch.setattr(rule_type, "__post_init__", lambda rule: checks.append(check(rule)))
+    run.train([1, 2])
+    assert not checks
+    run.opt.param_groups[0]["eps"] = torch.tensor(0.1)
+    run.train([3])
+    assert checks
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam", "RowAdagrad"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_gradient_may_be_another_groups_parameter(name, sparse):
+    results = []
+    for given in (torch.Tensor.detach, torch.clone):
+        params = [torch.arange(6.0).reshape(3, 2) - shift for shift in (1, 2, 3)]
+        opt = getattr(gat, name)([{"params": [param]} for param in params], lr=2.5)
+        for _ in range(2):
+            for position, param in enumerate(params):
+                values = given(params[position - 1])
+                rows = torch.sparse_coo_tensor([[0, 1, 2]], values, check_invariants=False)
+                param.grad = rows if sparse else values
+            opt.step()
+        results.append(params)
+    assert_same(*results)
+
+
 def test_momentum_that_starts_late_is_not_dampened_at_first():
     ours, theirs = twins("SGD", {"lr": 0.1, "dampening": 0.5})
     for run in (ours, theirs):

@@ -157,7 +157,7 @@ def _start(x0: Parameters | Tree) -> Parameters:
     params = Parameters(map_leaves(as_floats, tree))
     if len(params._distinct()) == len(params):
         return params
-    frozen = [name for name in params if params._first_name[name] not in params._trainable]
+    frozen = [name for name in params if not params._trains(name)]
     return Parameters(map_leaves(lambda _, a: library_of(a).copy(a), params.tree), frozen)
 
 

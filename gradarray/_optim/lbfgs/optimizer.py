@@ -49,7 +49,7 @@ class LBFGS(ParameterOwner, Stateful):
         tolerance_grad: Stop when no element of the gradient is larger than this.
         tolerance_change: Stop when the slope, the step or the loss's change is smaller than this.
             A negative tolerance is never met.
-        history_size: The most curvature pairs kept; 0 means gradient_norm descent.
+        history_size: The most curvature pairs kept; 0 means steepest descent.
         line_search_fn: `"strong_wolfe"`, or `None` to take steps of length `lr`.
 
     Example:
