@@ -19,29 +19,29 @@ T = TypeVar("T")
 _FAILED = "failed:"
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """Where an array is, in terms that hold on every rank, though each has its own GPU."""
 
     library: str
     device_type: str
 
 
-class Plan(NamedTuple):
+class EntrySpec(NamedTuple):
     """What every rank knows about one name."""
 
     name: str
     shape: tuple[int, ...]
     dtype: str
-    place: Place
+    location: Location
     rows: tuple[int, ...] | None  # the number on each rank, if the sum stays sparse
     on_all_ranks: bool
 
 
-def place_of(array: Array) -> Place:
+def location_of(array: Array) -> Location:
     library = library_of(array)
     if library.on_host(array):
-        return Place(library.name, "cpu")
-    return Place(library.name, getattr(library.device(array), "type", "gpu"))
+        return Location(library.name, "cpu")
+    return Location(library.name, getattr(library.device(array), "type", "gpu"))
 
 
 def on_every_rank(engine: Engine, work: Callable[[], tuple[T, Any]]) -> tuple[T, tuple[str, ...]]:
@@ -79,7 +79,7 @@ def _exchange(engine: Engine, message: str) -> tuple[str, ...]:
 
 # Dense gradients give the same manifests at every step.
 @functools.lru_cache(maxsize=2)
-def plans_for(reports: tuple[str, ...]) -> tuple[Plan, ...]:
+def agreed_specs(reports: tuple[str, ...]) -> tuple[EntrySpec, ...]:
     """The union of the names in the ranks' manifests, in order of first appearance."""
     manifests = list(map(json.loads, reports))
     means = [manifest["mean"] for manifest in manifests]
@@ -89,25 +89,25 @@ def plans_for(reports: tuple[str, ...]) -> tuple[Plan, ...]:
     for rank, manifest in enumerate(manifests):
         for name, described in manifest["entries"].items():
             holders.setdefault(name, {})[rank] = described
-    return tuple(_plan(name, by_rank, len(manifests)) for name, by_rank in holders.items())
+    return tuple(_agreed_spec(name, by_rank, len(manifests)) for name, by_rank in holders.items())
 
 
-def _plan(name: str, by_rank: dict[int, Any], size: int) -> Plan:
-    first, (shape, dtype, place, _) = next(iter(by_rank.items()))
+def _agreed_spec(name: str, by_rank: dict[int, Any], size: int) -> EntrySpec:
+    first, (shape, dtype, location, _) = next(iter(by_rank.items()))
     sparse = True
-    for rank, (other_shape, other_dtype, other_place, count) in by_rank.items():
+    for rank, (other_shape, other_dtype, other_location, count) in by_rank.items():
         if other_shape != shape:
             raise _errors.ParameterMismatchError(
                 f"{label_for(name)} has shape {tuple(shape)} on rank {first}, "
                 f"but {tuple(other_shape)} on rank {rank}"
             )
-        if other_place != place:
+        if other_location != location:
             raise _errors.ParameterMismatchError(
-                f"{label_for(name)} is a {place[0]} array on {place[1]} on rank {first}, "
-                f"but a {other_place[0]} array on {other_place[1]} on rank {rank}"
+                f"{label_for(name)} is a {location[0]} array on {location[1]} on rank {first}, "
+                f"but a {other_location[0]} array on {other_location[1]} on rank {rank}"
             )
         if other_dtype != dtype:
             dtype = work_dtype(dtype, other_dtype)
         sparse = sparse and count is not None
     rows = tuple(by_rank[r][3] if r in by_rank else 0 for r in range(size)) if sparse else None
-    return Plan(name, tuple(shape), dtype, Place(*place), rows, len(by_rank) == size)
+    return EntrySpec(name, tuple(shape), dtype, Location(*location), rows, len(by_rank) == size)

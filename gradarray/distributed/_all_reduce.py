@@ -8,9 +8,10 @@ import numpy as np
 from .._entries import Entry, label_for, values_of
 from .._gradients import Gradients
 from .._libraries import Array, dtype_name, work_dtype
+from .._parameters import grouped
 from .._sparse import SparseRows, check_float
 from .._tree import Tree
-from ._agreement import Place, Plan, on_every_rank, place_of, plans_for
+from ._agreement import EntrySpec, agreed_specs, location_of, on_every_rank
 from ._engines import Engine, engine_for
 from ._staging import Stage, example_in
 from ._sums import sum_dense, sum_sparse
@@ -34,19 +35,16 @@ def all_reduce(grads: Gradients | Tree, group: Any = None, mean: bool = True) ->
     """
     engine = engine_for(group)
     entries, manifests = on_every_rank(engine, lambda: _prepared(grads, mean))
-    plans = plans_for(manifests)
-    homes = _homes(engine, plans, entries)
-    together: dict[tuple[Place, str, bool], list[Plan]] = {}
-    for plan in plans:
-        key = plan.place, work_dtype(plan.dtype), plan.rows is None
-        together.setdefault(key, []).append(plan)
-    sums: dict[str, Entry] = dict.fromkeys(plan.name for plan in plans)
+    specs = agreed_specs(manifests)
+    homes = _homes(engine, specs, entries)
+    together = grouped(specs, lambda s: (s.location, work_dtype(s.dtype), s.rows is None))
+    sums: dict[str, Entry] = dict.fromkeys(spec.name for spec in specs)
     with np.errstate(all="ignore"):
         for (_, dtype, dense), members in together.items():
             stage = Stage(engine, homes[members[0].name], dtype, engine.size if mean else 1)
             totals = (sum_dense if dense else sum_sparse)(stage, members, entries)
-            for plan, total in zip(members, totals, strict=True):
-                sums[plan.name] = stage.returned(total, plan.dtype, homes[plan.name])
+            for spec, total in zip(members, totals, strict=True):
+                sums[spec.name] = stage.returned(total, spec.dtype, homes[spec.name])
     return Gradients._owning(sums)
 
 
@@ -61,20 +59,22 @@ def _prepared(grads: Gradients | Tree, mean: bool) -> tuple[dict[str, Entry], di
                 entry = entry._merged(label_for(name))
             rows = entry.indices.shape[0]
         entries[name] = entry
-        described[name] = tuple(entry.shape), dtype_name(values), place_of(values), rows
+        described[name] = tuple(entry.shape), dtype_name(values), location_of(values), rows
     return entries, {"mean": bool(mean), "entries": described}
 
 
-def _homes(engine: Engine, plans: Sequence[Plan], entries: dict[str, Entry]) -> dict[str, Array]:
+def _homes(
+    engine: Engine, specs: Sequence[EntrySpec], entries: dict[str, Entry]
+) -> dict[str, Array]:
     """For each name, an array in the library and on the device where its result belongs."""
     homes = {name: values_of(entry) for name, entry in entries.items()}
-    if all(plan.on_all_ranks for plan in plans):
+    if all(spec.on_all_ranks for spec in specs):
         return homes
 
     def for_absent_names() -> tuple[dict[str, Array], None]:
-        known = {plan.place: homes[plan.name] for plan in plans if plan.name in homes}
-        absent = [plan for plan in plans if plan.name not in homes]
-        return {plan.name: example_in(plan.place, plan.dtype, known) for plan in absent}, None
+        known = {spec.location: homes[spec.name] for spec in specs if spec.name in homes}
+        absent = [spec for spec in specs if spec.name not in homes]
+        return {spec.name: example_in(spec.location, spec.dtype, known) for spec in absent}, None
 
     # A rank may lack the library, the device or the dtype.
     return homes | on_every_rank(engine, for_absent_names)[0]

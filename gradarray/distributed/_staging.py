@@ -7,11 +7,11 @@ import weakref
 
 import numpy as np
 
-from .._entries import Entry
+from .._entries import Entry, narrowed
 from .._errors import InvalidArgumentError
 from .._libraries import NUMPY, Array, Library, library_of
 from .._sparse import SparseRows
-from ._agreement import Place
+from ._agreement import Location
 from ._engines import Engine
 
 _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy"}
@@ -32,8 +32,7 @@ class Stage:
         self._device = self._home.device(like) if self._on_device else "cpu"
 
     def empty(self, length: int, dtype: str | None = None) -> Array:
-        element = self.library.dtype(dtype or self.dtype)
-        return self.library.xp.empty((length,), dtype=element, device=self._device)
+        return self.library.empty((length,), dtype or self.dtype, self._device)
 
     def recycled(self, length: int) -> Array:
         """Like `empty`, but in the last call's memory if no array refers to that any more.
@@ -74,7 +73,8 @@ class Stage:
         device = self._home.device(like)
         if isinstance(total, SparseRows):
             indices = self._unstaged(total.indices, self._home.widest("int", device), device)
-            return SparseRows(indices, self._unstaged(total.values, dtype, device), total.shape)
+            values = self._unstaged(total.values, self.dtype, device)
+            return narrowed(SparseRows(indices, values, total.shape), dtype)
         return self._unstaged(total, dtype, device)
 
     def _unstaged(self, array: Array, dtype: str, device: object) -> Array:
@@ -86,14 +86,16 @@ class Stage:
         return array if dtype == self.dtype else self._home.astype(array, dtype)
 
 
-def example_in(place: Place, dtype: str, known: dict[Place, Array]) -> Array:
-    """An array beside this rank's others in that place, or else on the library's current device."""
-    like = known.get(place)
+def example_in(location: Location, dtype: str, known: dict[Location, Array]) -> Array:
+    """An array beside this rank's others there, or else on the library's current device."""
+    like = known.get(location)
     if like is None:
-        module = _MODULES.get(place.library)
-        xp = importlib.import_module(module) if module else sys.modules.get(place.library)
+        module = _MODULES.get(location.library)
+        xp = importlib.import_module(module) if module else sys.modules.get(location.library)
         if xp is None:
-            raise InvalidArgumentError(f"another rank has {place.library} arrays; import it here")
-        like = xp.zeros((), device=place.device_type) if module == "torch" else xp.zeros(())
+            raise InvalidArgumentError(
+                f"another rank has {location.library} arrays; import it here"
+            )
+        like = xp.zeros((), device=location.device_type) if module == "torch" else xp.zeros(())
     library = library_of(like)
     return library.zeros((), dtype, library.device(like))

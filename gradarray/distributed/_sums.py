@@ -8,28 +8,30 @@ from .._entries import Entry
 from .._libraries import ITEMSIZES, Array
 from .._sparse import SparseRows
 from .._state import pieces
-from ._agreement import Plan
+from ._agreement import EntrySpec
 from ._staging import Stage
 
 
-def sum_dense(stage: Stage, plans: Sequence[Plan], entries: Mapping[str, Entry]) -> list[Entry]:
+def sum_dense(
+    stage: Stage, specs: Sequence[EntrySpec], entries: Mapping[str, Entry]
+) -> list[Entry]:
     """Entries are laid end to end in one buffer, and each bucket leaves as soon as it is full.
 
-    Buckets depend on the plans alone, so ranks that pack differently still make the same calls.
+    Buckets depend on the specs alone, so ranks that pack differently still make the same calls.
     """
-    offsets = list(itertools.accumulate((math.prod(plan.shape) for plan in plans), initial=0))
+    offsets = list(itertools.accumulate((math.prod(spec.shape) for spec in specs), initial=0))
     buffer = stage.recycled(offsets[-1])
     parts = [buffer[start:stop] for start, stop in itertools.pairwise(offsets)]
     length = stage.engine.bucket_bytes // ITEMSIZES[stage.dtype]
     waits, sent = [], 0
-    for plan, part, offset in zip(plans, parts, offsets, strict=False):
-        for packed in _pack(stage, part, plan.shape, entries.get(plan.name)):
+    for spec, part, offset in zip(specs, parts, offsets, strict=False):
+        for packed in _pack(stage, part, spec.shape, entries.get(spec.name)):
             while sent < (stop := min(sent + length, offsets[-1])) <= offset + packed:
                 waits.append(stage.engine.start_sum(buffer[sent:stop]))
                 sent = stop
     for wait in waits:
         wait()
-    return [part.reshape(plan.shape) for plan, part in zip(plans, parts, strict=True)]
+    return [part.reshape(spec.shape) for spec, part in zip(specs, parts, strict=True)]
 
 
 def _pack(stage: Stage, part: Array, shape: tuple[int, ...], entry: Entry | None) -> Iterator[int]:
@@ -50,19 +52,21 @@ def _pack(stage: Stage, part: Array, shape: tuple[int, ...], entry: Entry | None
         yield done
 
 
-def sum_sparse(stage: Stage, plans: Sequence[Plan], entries: Mapping[str, Entry]) -> list[Entry]:
+def sum_sparse(
+    stage: Stage, specs: Sequence[EntrySpec], entries: Mapping[str, Entry]
+) -> list[Entry]:
     """Every rank gets every rank's rows, and adds them up in the order of the ranks."""
-    counts = [plan.rows or () for plan in plans]
-    widths = [math.prod(plan.shape[1:]) for plan in plans]
+    counts = [spec.rows or () for spec in specs]
+    widths = [math.prod(spec.shape[1:]) for spec in specs]
     sizes = [[count * width for count in row] for row, width in zip(counts, widths, strict=True)]
     indices, values = _Ragged(stage, counts, "int64"), _Ragged(stage, sizes, stage.dtype)
-    for position, plan in enumerate(plans):
-        if (entry := entries.get(plan.name)) is not None:
+    for position, spec in enumerate(specs):
+        if (entry := entries.get(spec.name)) is not None:
             indices.mine(position)[...] = stage.staged(entry.indices)
             stage.pack(values.mine(position).reshape(entry.values.shape), entry.values)
     return [
-        SparseRows(rows, flat.reshape((len(rows), *plan.shape[1:])), plan.shape)._merged()
-        for plan, rows, flat in zip(plans, indices.gathered(), values.gathered(), strict=True)
+        SparseRows(rows, flat.reshape((len(rows), *spec.shape[1:])), spec.shape)._merged()
+        for spec, rows, flat in zip(specs, indices.gathered(), values.gathered(), strict=True)
     ]
 
 

@@ -205,6 +205,18 @@ def halves_are_summed_in_float32_and_dtypes_widen(world):
 
 
 @scenario
+def small_rows_of_halves_do_not_underflow(world):
+    # The mean, 2**-25 or 2**-24 / 3, rounds to 0 in float16.
+    values = np.float16([[2**-24 if world.last else 0]])
+    for convert in (np.asarray, torch.from_numpy):
+        result = world.reduce(ga.SparseRows([1], convert(values), (2, 1)))
+        assert result["x"].values.dtype == convert(values).dtype
+        table = convert(np.zeros((2, 1), "f4"))
+        ga.SGD(table, lr=2.0**24).step(result)
+        assert_close(table, np.float32([[0], [-1 / world.size]]))
+
+
+@scenario
 def non_finite_values_propagate(world):
     values = np.float32([np.nan, np.inf, -np.inf, 1] if world.last else [1, 1, np.inf, 1])
     result = world.reduce({"w": values, "t": ga.SparseRows([0], values[None], (1, 4))})
