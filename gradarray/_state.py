@@ -12,6 +12,7 @@ from ._errors import CheckpointError, InvalidArgumentError
 from ._ext.interrupts import uninterrupted
 from ._libraries import Array, dtype_name, find_library, library_of
 from ._parameters import listing
+from ._tree import map_leaves
 
 State: TypeAlias = dict[str, Any]
 """Nested dicts with string keys. Leaves are arrays, strings, numbers, booleans and None."""
@@ -62,7 +63,7 @@ class Stateful(abc.ABC):
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, as nested dicts of arrays and plain values, keyed by name."""
-        return _copied(self._live_state())
+        return map_leaves(_copied, self._live_state())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy in what `state_dict` returned, from any library and device.
@@ -142,26 +143,29 @@ def check_source(label: str, source: Any, shape: tuple[int, ...], dtype: str) ->
 
 def copy_into(target: Array, source: Array | StoredArray) -> Array:
     """Fill `target` from a checked source, and return it (a new array if it is immutable)."""
-    library, shape = library_of(target), tuple(target.shape)
-    device = library.device(target)
+    library = library_of(target)
+    device, dtype = library.device(target), dtype_name(target)
     if find_library(source) is library and library.device(source) == device:
         return library.assign(target, library.detach(source))
-    start = 0
-    for piece, piece_shape in pieces(shape) if library.mutable else [((...,), shape)]:
-        if isinstance(source, StoredArray):
-            values = source.read(start, math.prod(piece_shape)).reshape(piece_shape)
-        else:
-            values = host_piece(source, piece)
-        target = library.assign(
-            target, library.from_host(values, dtype_name(target), device), piece
-        )
-        start += values.size
+    # Each write to an immutable array copies all of it.
+    for piece, values in host_pieces(source, whole=not library.mutable):
+        target = library.assign(target, library.from_host(values, dtype, device), piece)
     return target
 
 
-def host_piece(array: Array, piece: Piece) -> np.ndarray:
-    library = library_of(array)
-    return library.to_host(library.detach(array)[piece])
+def host_pieces(
+    source: Array | StoredArray, *, whole: bool = False
+) -> Iterator[tuple[Piece, np.ndarray]]:
+    """The values in C order, a small piece at a time, as `Library.to_host` gives them."""
+    start, shape = 0, tuple(source.shape)
+    for piece, piece_shape in [((...,), shape)] if whole else pieces(shape):
+        if isinstance(source, StoredArray):
+            values = source.read(start, math.prod(piece_shape)).reshape(piece_shape)
+        else:
+            library = library_of(source)
+            values = library.to_host(library.detach(source)[piece])
+        yield piece, values
+        start += values.size
 
 
 def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Piece, tuple[int, ...]]]:
@@ -178,11 +182,6 @@ def pieces(shape: tuple[int, ...]) -> Iterator[tuple[Piece, tuple[int, ...]]]:
             yield (*outer, slice(start, stop), ...), (stop - start, *inner)
 
 
-def _copied(state: State) -> State:
-    def copy(value: Any) -> Any:
-        if isinstance(value, dict):
-            return _copied(value)
-        library = find_library(value)
-        return value if library is None else library.copy(value)
-
-    return {key: copy(value) for key, value in state.items()}
+def _copied(_: str, value: Any) -> Any:
+    library = find_library(value)
+    return value if library is None else library.copy(value)

@@ -15,7 +15,7 @@ import numpy as np
 
 from .._errors import CheckpointError
 from .._libraries import ITEMSIZES, Array, dtype_name
-from .._state import StoredArray, host_piece, pieces
+from .._state import StoredArray, host_pieces
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
@@ -69,8 +69,7 @@ def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, st
     file.write(head)
     checksum = zlib.crc32(head)
     for key in keys:
-        for piece, _ in pieces(tuple(arrays[key].shape)):
-            values = host_piece(arrays[key], piece)
+        for _, values in host_pieces(arrays[key]):
             data = np.ascontiguousarray(values, values.dtype.newbyteorder("<")).ravel().data
             file.write(data)
             checksum = zlib.crc32(data, checksum)

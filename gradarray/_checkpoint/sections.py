@@ -1,12 +1,11 @@
 """Parameters and gradients as nested state, and putting them back."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, check_entry, values_of
+from .._entries import Entry, check_entry, label_for, values_of
 from .._errors import CheckpointError, InvalidArgumentError
 from .._gradients import Gradients
 from .._libraries import FLOATS, NUMPY, Array, Layout, Library, dtype_name, is_integer, library_of
@@ -15,14 +14,12 @@ from .._memory.overlaps import bounds, entangled_groups, overlapping_pairs
 from .._parameters import Parameters, listing
 from .._sparse import SparseRows
 from .._state import (
-    Piece,
     State,
     StoredArray,
     check_keys,
     check_source,
     copy_into,
-    host_piece,
-    pieces,
+    host_pieces,
     source_dtype,
 )
 
@@ -67,9 +64,8 @@ def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]
 
 
 def _holds(array: Array, saved: StoredArray) -> bool:
-    return all(
-        host_piece(array, piece).tobytes() == values.tobytes() for piece, values in _pieces(saved)
-    )
+    pairs = zip(host_pieces(array), host_pieces(saved), strict=True)
+    return all(held.tobytes() == values.tobytes() for (_, held), (_, values) in pairs)
 
 
 def _check_agreement(group: Mapping[str, Layout], sources: Mapping[str, StoredArray]) -> None:
@@ -82,7 +78,7 @@ def _check_agreement(group: Mapping[str, Layout], sources: Mapping[str, StoredAr
         for name, (address, shape, strides, itemsize) in group.items()
     }
     for name, view in views.items():
-        for piece, values in _pieces(sources[name]):
+        for piece, values in host_pieces(sources[name]):
             view[piece] = values.view(view.dtype)
     for name, view in views.items():
         if not _holds(view, sources[name]):
@@ -91,14 +87,6 @@ def _check_agreement(group: Mapping[str, Layout], sources: Mapping[str, StoredAr
                 f"{name!r} overlaps {listing(others)} in memory, but their saved values differ "
                 "there; load them into separate arrays"
             )
-
-
-def _pieces(saved: StoredArray) -> Iterator[tuple[Piece, np.ndarray]]:
-    start = 0
-    for piece, shape in pieces(saved.shape):
-        values = saved.read(start, math.prod(shape)).reshape(shape)
-        yield piece, values
-        start += values.size
 
 
 def gradients_state(gradients: Gradients) -> State:
@@ -131,14 +119,12 @@ def plan_gradients(
         like: Entry = known.get(name, next(iter(known.values()), None))
         if name in known and shape != tuple(like.shape):
             raise CheckpointError(
-                f"the gradient of {name!r} must have shape {tuple(like.shape)}, got {shape}"
+                f"{label_for(name)} must have shape {tuple(like.shape)}, got {shape}"
             )
         library = NUMPY if like is None else library_of(values_of(like))
         homes[name] = library, "cpu" if like is None else library.device(values_of(like))
         if not library.has(dtype, homes[name][1]):
-            raise CheckpointError(
-                f"the gradient of {name!r} is {dtype}, which {library.name} lacks"
-            )
+            raise CheckpointError(f"{label_for(name)} is {dtype}, which {library.name} lacks")
 
     def restore() -> None:
         entries = {}
@@ -155,7 +141,7 @@ def plan_gradients(
 
 
 def _describe(name: str, saved: Any) -> tuple[tuple[int, ...], str]:
-    label = f"the gradient of {name!r}"
+    label = label_for(name)
     values = saved["values"] if isinstance(saved, dict) else saved
     dtype, shape = source_dtype(label, values), values.shape
     if isinstance(saved, dict):

@@ -24,9 +24,8 @@ _MOST_NOISY_TRIALS = 2
 class Trial:
     length: float
     loss: float
-    increase: (
-        float  # of the loss over that at length 0; infinite if the loss or gradient is not finite
-    )
+    # The loss less that at length 0; infinite if the loss or gradient is not finite.
+    increase: float
     slope: float
 
 
