@@ -5,13 +5,14 @@ of a traced array may itself be traced at a lower one. Rules are written with op
 which take plain and traced arrays alike, so the outer recording sees the inner backward pass.
 """
 
-from . import operators, rules, spellings, writes  # noqa: F401 (these fill the registry)
+# The operations and the traced array refer to each other. Importing `spellings` first settles that.
+from . import spellings  # noqa: F401
 from .checking import check_grads
 from .custom import custom_vjp
-from .namespace import array_namespace
 from .rules.activations import gelu, relu, sigmoid, softplus
 from .rules.embedding import embedding, embedding_bag
 from .rules.softmax import cross_entropy, log_softmax, logsumexp, softmax
+from .spellings import array_namespace
 from .tape import Tape
 from .transforms import grad, stop_gradient, value_and_grad, vjp
 

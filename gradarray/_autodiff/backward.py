@@ -1,17 +1,24 @@
 """The backward pass: visit the nodes newest first, and sum the gradient that reaches each."""
 
-from collections.abc import Container
+import math
+from collections.abc import Container, Iterable
+from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, add_into, summed, with_values
+from .._entries import Entry, add_into, narrowed, summed, values_of
 from .._errors import TapeConsumedError
 from .._ext.tape import Sum, propagate
-from .._libraries import Array, work_dtype
+from .._libraries import Array, library_of, work_dtype
+from .._libraries.fused import fused_for
 from .._sparse import SparseRows
-from .graph import Node
-from .registry import internal, ops
+from . import ops
+from .graph import Memory, Node
+from .reach import follow
 from .traced import Traced, plain
+from .unchanged import check_unchanged
+
+Seeds = list[tuple[Node, Array]]
 
 
 class Total(Sum):
@@ -26,19 +33,31 @@ class Total(Sum):
             self.rows.append(rows)
 
     def buffer(self, like: Array) -> Array:
-        """A plain array that the caller adds to and then hands to `add` as owned."""
-        library = self.node.kind.library
-        if self.value is None or type(self.value) is Traced:
-            dtype = work_dtype(self.node.kind.name)
-            return library.zeros(self.node.shape, dtype, library.device(like))
+        """The dense part, for the caller to add to in place and then hand to `add` as owned."""
         value, self.value = self.value, None
-        return library.detach(value) if self.owned else library.copy(value)
+        if value is not None:
+            return overwritable(value, self.owned)
+        library = self.node.kind.library
+        dtype = work_dtype(self.node.kind.name)
+        return library.zeros(self.node.shape, dtype, library.device(plain(like)))
 
     def densify(self) -> None:
         pending, self.rows = self.rows, None
         if pending:
             rows = pending[0] if len(pending) == 1 else summed(pending)
-            self.add(add_into(self.buffer(rows.values), rows), True)
+            holder = Total(self.node) if type(self.value) is Traced else self
+            self.add(add_into(holder.buffer(rows.values), rows), True)
+
+    def fitted(self, part: Array) -> Array:
+        """Undo broadcasting and promotion."""
+        shape, work = self.node.shape, self.node.kind.work
+        if part.shape != shape:
+            added = part.ndim - len(shape)
+            spread = (added + a for a, size in enumerate(shape) if size != part.shape[added + a])
+            part = ops.sum_over(part, axis=(*range(added), *spread), keepdims=False)
+            if part.shape != shape:
+                part = ops.reshape(part, shape)
+        return part if part.dtype == work else ops.astype(part, work)
 
     def result(self, dtype: str, *, last_use: bool = True) -> Entry:
         """The gradient in memory of its own, sparse if only rows have come."""
@@ -48,37 +67,62 @@ class Total(Sum):
             return self.value
         if self.value is None and self.rows:
             alone = last_use and self.rows_owned and len(self.rows) == 1
-            rows = self.rows[0] if alone else summed(self.rows)
-            return with_values(rows, lambda values: library.astype(values, dtype))
+            return narrowed(self.rows[0] if alone else summed(self.rows), dtype)
         self.densify()
         if type(self.value) is Traced:
             return ops.astype(self.value, library.dtype(dtype))
         return library.astype(self.value, dtype, copy=not (self.owned and last_use))
 
 
-class Deferred:
-    """What a pull returns instead of an array, when that array would be mostly zeros."""
-
-    __slots__ = ()
-
-    def add_to(self, total: Total, owned: bool) -> None:
-        """`owned` says that nothing else refers to the gradient that the pull was given."""
-        raise NotImplementedError
+def overwritable(g: Array, owned: bool) -> Array:
+    """The gradient in memory that may be overwritten: its own if possible, or else a copy."""
+    if type(g) is Traced:
+        # An outer recording may have kept any value but one that was itself made in place.
+        return g if owned and g._node.memory == Memory.CONSUMED else ops.copy_of(g)
+    return library_of(g).detach(g) if owned else library_of(g).copy(g)
 
 
 def run_backward(
-    seeds: list[tuple[Node, Array]], *, release: bool, retain: Container[Node] = ()
+    seeds: Seeds, *, release: bool, no_grad: bool, retain: Container[Node] = ()
 ) -> tuple[dict[Node, Total], dict[Node, Entry]]:
-    """The totals at the leaves, and the gradients of the nodes in `retain`."""
-    pending: dict[int, Total] = {}
-    for node, seed in seeds:
-        pending.setdefault(node.order, Total(node)).add(_fitted(seed, node), False)
+    """The totals at the leaves, and the gradients of the nodes in `retain`.
+
+    With `no_grad`, what was computed with torch's grad mode off is a constant.
+    """
+
+    def run(release: bool, follow: Any) -> Any:
+        pending: dict[int, Total] = {}
+        for node, seed in seeds:
+            total = pending.setdefault(node.order, Total(node))
+            total.add(total.fitted(seed), False)
+            total.whole = True
+        return propagate(pending, release, no_grad, retain, follow)
+
     # An infinite or NaN gradient is a result, as it is in other libraries.
     with np.errstate(all="ignore"):
-        leaves, retained = propagate(pending, release, retain, Deferred, _fitted)
+        if not any(node.selective for node, _ in seeds):
+            leaves, retained, fingerprints, visited = run(release, None)
+        elif any(node.kind.nested or not node.kind.library.on_host(plain(g)) for node, g in seeds):
+            # A device is not waited for, and an outer derivative may be NaN where this one is not.
+            leaves, retained, fingerprints, visited = run(release, follow)
+        else:
+            # Following the reach changes nothing that is finite, so first try without.
+            leaves, retained, fingerprints, visited = run(False, None)
+            if not _all_finite(leaves.values(), retained.values()):
+                leaves, retained, fingerprints, visited = run(False, follow)
     if any(node.edges is None for node in leaves):
         raise released_error()
+    for node in visited if release else ():
+        node.release()
+    if fingerprints:
+        check_unchanged(fingerprints)
     return leaves, retained
+
+
+def _all_finite(totals: Iterable[Total], retained: Iterable[Entry]) -> bool:
+    parts = [part for total in totals for part in (total.value, *(total.rows or ()))]
+    arrays = (plain(values_of(part)) for part in (*parts, *retained) if part is not None)
+    return all(math.isfinite(fused_for(library_of(x)).checksum(x)) for x in arrays)
 
 
 def released_error() -> TapeConsumedError:
@@ -86,17 +130,6 @@ def released_error() -> TapeConsumedError:
         "the value depends on a recording that an earlier backward pass has released; "
         "watch the parameters again and recompute it"
     )
-
-
-def _fitted(part: Array, node: Node) -> Array:
-    """Undo broadcasting and promotion."""
-    if part.shape != node.shape:
-        added = part.ndim - len(node.shape)
-        spread = (added + a for a, size in enumerate(node.shape) if size != part.shape[added + a])
-        part = internal.sum(part, axis=(*range(added), *spread), keepdims=False)
-        if part.shape != node.shape:
-            part = ops.reshape(part, node.shape)
-    return part if part.dtype == node.kind.work else ops.astype(part, node.kind.work)
 
 
 def unit_seed(output: Traced) -> tuple[Node, Array]:

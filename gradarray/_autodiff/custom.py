@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._errors import InvalidArgumentError, NotDifferentiableError
-from .._libraries import Array
+from .._ext.tape import Deferred
+from .._libraries import Array, library_of
 from .._tree import Tree, map_leaves, named_leaves
-from .backward import Deferred, Total
-from .graph import Memory, Node
+from . import ops
+from .backward import Total
+from .graph import Flow, Memory, Node
 from .primitive import record, value_at
-from .registry import ops
-from .traced import Traced, is_float, map_traced
+from .traced import Traced, is_float, map_parts, map_traced
 from .transforms import as_gradient
+from .unchanged import Fingerprint, Kept, protected
 
 
 class _Bundle(Deferred):
@@ -98,7 +100,10 @@ class custom_vjp:
             raise NotDifferentiableError(
                 f"{self._name} uses a traced array from an enclosing scope; pass it as an argument"
             )
-        constants = [args[position] for position in self._constant]
+        # The passes may use buffers of their own, and the caller may reuse its arrays.
+        fingerprints: list[Fingerprint] = []
+        result = map_parts(lambda part: protected(part, fingerprints), result)
+        kept = Kept(([args[position] for position in self._constant], residuals), fingerprints)
         varying = [position for position in range(len(args)) if position not in self._constant]
         inputs = _by_position(args)
 
@@ -108,6 +113,7 @@ class custom_vjp:
                     return None
                 return ops.astype(parts[name], y.dtype) if name in parts else ops.zeros_like(y)
 
+            constants, residuals = kept.as_it_was()
             given = bwd(*constants, residuals, map_leaves(cotangent, result))
             if not (isinstance(given, tuple | list) and len(given) == len(varying)):
                 raise InvalidArgumentError(
@@ -122,7 +128,7 @@ class custom_vjp:
             label = f"the gradient from {self._name} for argument"
             return _Bundle(
                 {
-                    name: as_gradient(f"{label} {name}", gradients[name], inputs[name])
+                    name: _own(as_gradient(f"{label} {name}", gradients[name], inputs[name]))
                     for name in nodes.keys() & gradients.keys()
                 }
             )
@@ -130,7 +136,9 @@ class custom_vjp:
         # The results' gradients gather at one node, and the arguments' fan out from another.
         kind, borrowed = next(iter(nodes.values())).kind, Memory.BORROWED
         edges = [(node, functools.partial(_part, name)) for name, node in nodes.items()]
-        hub = Node(level, kind, (), [(Node(level, kind, (), edges, borrowed), pull_all)], borrowed)
+        spokes = Node(level, kind, (), edges, borrowed, Flow.MIXED)
+        hub = Node(level, kind, (), [(spokes, pull_all)], borrowed, Flow.MIXED)
+        hub.fingerprints = fingerprints
 
         def output(name: str, y: Any) -> Any:
             edge = (hub, lambda g: _Bundle({name: g}))
@@ -138,6 +146,11 @@ class custom_vjp:
 
         result = map_leaves(lambda _, y: ops.positive(y) if type(y) is float else y, result)
         return map_leaves(output, result)
+
+
+def _own(gradient: Array) -> Array:
+    """`bwd` may write its next result to the same buffer before this one has been added."""
+    return gradient if type(gradient) is Traced else library_of(gradient).copy(gradient)
 
 
 def _by_position(args: tuple[Any, ...]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from .._errors import NotDifferentiableError
 from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
 from .._libraries import FLOATS, HALVES, NUMPY, Library, work_dtype
+from .._libraries.fused import fused_for
 
 Pull: TypeAlias = Callable[[Any], Any]
 """Turns a result's gradient into an operand's, still broadcast and of any float dtype."""
@@ -22,6 +23,16 @@ class Memory(enum.IntEnum):
     FRESH = 0  # a new array, or the very gradient that came in
     VIEW = 1  # a rearranged view of the gradient that came in, or a new array
     BORROWED = 2  # anything
+    CONSUMED = 3  # new arrays, but the last may overwrite the gradient that came in
+
+
+class Flow(enum.IntEnum):
+    """How an operation's result depends on its operands. `reach` uses this."""
+
+    MIXED = 0  # any element on any element, unless the pull is `Structured`
+    ELEMENTWISE = 1  # each on the elements that broadcast to its place
+    LINEAR = 2  # it moves, repeats or sums them all, with weights that are positive
+    SELECTION = 3  # the same, but it may leave some out
 
 
 class Kind(KindFields):
@@ -31,7 +42,7 @@ class Kind(KindFields):
 
     def __init__(self, library: Library, name: str, nested: bool, weak: bool = False) -> None:
         self.library, self.name, self.dtype = library, name, library.dtype(name)
-        self.half = name in HALVES
+        self.half, self.grad_enabled = name in HALVES, fused_for(library).grad_enabled
         # The dtype of its gradient during the backward pass.
         self.work = library.dtype(work_dtype(name))
         # Whether its value is traced by an outer recording.

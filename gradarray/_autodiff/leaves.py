@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, summed, with_values
+from .._entries import Entry, narrowed, summed
 from .._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
+from .._libraries.fused import fused_for
 from .._parameters import Parameters
 from .._sparse import SparseRows
 from .._tree import Tree, map_leaves, named_leaves, settle
+from . import ops
 from .backward import Total
-from .graph import Memory, Node
+from .graph import Flow, Memory, Node
 from .primitive import kind_of, refuse_matrix, value_at
-from .registry import ops
 from .traced import Traced, plain
+from .unchanged import COPIED_BYTES, Fingerprint, is_small, private_copy
 
 
 class Argument:
@@ -34,9 +36,13 @@ class Argument:
         params = self._params
         return bool(params._trainable) or any(dtype_name(a) in FLOATS for a in params.values())
 
-    def trace(self, level: float) -> tuple[Tree, dict[str, Node]]:
-        """The tree for the function to see, and the nodes of its trainable leaves by first name."""
-        traced = {name: _trace(level, self.sources[name]) for name in self._params._trainable}
+    def trace(self, level: float, lock_free: bool = True) -> tuple[Tree, dict[str, Node]]:
+        """The tree for the function to see, and the nodes of its trainable leaves by first name.
+
+        With `lock_free`, other processes may train the large leaves before the backward pass.
+        """
+        names = self._params._trainable
+        traced = {name: _trace(level, name, self.sources[name], lock_free) for name in names}
 
         def replace(name: str, source: Any) -> Any:
             leaf = traced.get(self.first_name[name])
@@ -66,19 +72,35 @@ def _stand_in(leaf: Any, made: dict[int, Array]) -> Any:
     return np.int64(0) if type(leaf) in (int, bool) else leaf
 
 
-def _trace(level: float, source: Any) -> Traced:
+def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
     value: Array
-    if type(source) is np.ndarray:
-        value, weak = source, False
+    weak, fingerprint = False, None
+    if type(source) is np.ndarray and source.nbytes <= COPIED_BYTES and source.flags.forc:
+        value = source.copy("A")
     elif type(source) is Traced:
         value, weak = value_at(level, source), source._node.kind.weak
     elif type(source) is float:
         value, weak = np.float64(source), True
     else:
         refuse_matrix(source)
-        library = library_of(source)
-        value, weak = source if library.is_scalar(source) else library.detach(source), False
-    return Traced(value, Node(level, kind_of(value, weak), value.shape, (), Memory.BORROWED))
+        value, fingerprint = _protected_leaf(name, source, lock_free)
+    node = Node(level, kind_of(value, weak), value.shape, (), Memory.BORROWED, Flow.LINEAR)
+    if fingerprint is not None:
+        node.fingerprints = [fingerprint]
+    return Traced(value, node)
+
+
+def _protected_leaf(name: str, source: Array, lock_free: bool) -> tuple[Array, Fingerprint | None]:
+    """A step may change the parameters while the recording still needs them."""
+    library = library_of(source)
+    if library.is_scalar(source) or not library.mutable:
+        return source, None
+    value = library.detach(source)
+    if is_small(value, library):
+        return private_copy(value, library), None
+    if lock_free and fused_for(library).is_mapped(value):
+        return value, None
+    return value, Fingerprint(value, f"the parameter {name!r}", shared=lock_free)
 
 
 def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None:
@@ -92,7 +114,7 @@ def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None
     parts = [total.result(work_dtype(kind.name)) for total in reached]
     if not any(type(part) is Traced for part in parts):
         whole = parts[0] if len(parts) == 1 else summed(parts)
-        return with_values(whole, lambda values: kind.library.astype(values, kind.name))
+        return narrowed(whole, kind.name)
     with np.errstate(all="ignore"):
         return ops.astype(functools.reduce(ops.add, map(densely, parts)), kind.dtype)
 

@@ -1,22 +1,24 @@
 """An operation with derivative rules, and how a call to it is recorded."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
-from .._ext.tape import Operation
+from .._ext.tape import Operation, Structured
 from .._libraries import FLOATS, HALVES, NUMPY, Array, Library, find_library
 from .._libraries.fused import fused_for
-from .graph import WEAK, Edges, Kind, Memory, Node, Pull, kind_for
-from .registry import Function, internal, ops
-from .traced import Traced, holds_traced, library_for, plain, snapshot
+from . import ops
+from .graph import WEAK, Edges, Flow, Kind, Memory, Node, Pull, kind_for
+from .traced import Traced, holds_traced, library_for, snapshot
+from .unchanged import Fingerprint, protected
 
 Rule: TypeAlias = Callable[..., Pull]
 """`rule(result, *operands, **options)`. The tape keeps only what the returned pull refers to."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _NUMBERS = (float, int, bool, complex)
 
@@ -28,6 +30,8 @@ class Primitive(Operation):
         forward: The function on plain arrays, or its dotted name in the library's namespace.
         rules: One for each operand. It runs only if that operand is traced.
         memory: What the pulls return.
+        flow: How the result depends on the operands.
+        keeps: Whether a pull refers to a plain operand; by default, unless the flow is linear.
         moves: True if values are only moved, so that 16-bit ones need not be widened.
     """
 
@@ -36,16 +40,19 @@ class Primitive(Operation):
         forward: str | Callable[..., Any],
         *rules: Rule,
         memory: Memory = Memory.FRESH,
+        flow: Flow = Flow.MIXED,
+        keeps: bool | None = None,
         moves: bool = False,
     ) -> None:
         super().__init__(forward)
-        self.rules, self.memory, self.moves = rules, memory, moves
+        self.rules, self.memory, self.flow, self.moves = rules, memory, flow, moves
+        self.keeps = flow < Flow.LINEAR if keeps is None else keeps
         self.simple, self.forward_in = type(self) is Primitive, {}
         self._name_or_function = forward
 
     def _forward(self, library: Library) -> Callable[..., Any]:
         forward = self._name_or_function
-        found = operator.attrgetter(forward)(library.xp) if isinstance(forward, str) else forward
+        found = fused_for(library).function(forward) if isinstance(forward, str) else forward
         return self.forward_in.setdefault(library, found)
 
     def _forward_for(self, *operands: Any) -> Callable[..., Any]:
@@ -74,12 +81,18 @@ class Primitive(Operation):
         options: dict[str, Any],
         weak: bool = False,
     ) -> Any:
+        fingerprints: list[Fingerprint] = []
+        if self.keeps:
+            pairs = zip(operands, values, strict=True)
+            values = [v if type(x) is Traced else protected(v, fingerprints) for x, v in pairs]
         edges = [
             (operand._node, self._pull(position, result, values, options))
             for position, operand in enumerate(operands)
             if type(operand) is Traced and operand._node.level == level
         ]
-        return record(level, result, edges, self.memory, weak)
+        traced = record(level, result, edges, self.memory, self.flow, weak)
+        traced._node.fingerprints = fingerprints or None
+        return traced
 
     def _pull(self, position: int, result: Any, values: Any, options: dict[str, Any]) -> Pull:
         return self.rules[position](result, *values, **options)
@@ -114,12 +127,19 @@ class Decomposition(Primitive):
         )
 
 
-def record(level: float, result: Array, edges: Edges, memory: int, weak: bool = False) -> Traced:
+def record(
+    level: float,
+    result: Array,
+    edges: Edges,
+    memory: int,
+    flow: int = Flow.MIXED,
+    weak: bool = False,
+) -> Traced:
     """A traced array for a result that has been computed."""
     kind = kind_of(result, weak)
-    if kind.nested and not fused_for(kind.library).defers:
+    if kind.nested and flow < Flow.LINEAR and not fused_for(kind.library).defers:
         edges = [(parent, _on_traced(pull, result._node.level)) for parent, pull in edges]
-    return Traced(result, Node(level, kind, result.shape, edges, memory))
+    return Traced(result, Node(level, kind, result.shape, edges, memory, flow))
 
 
 def kind_of(value: Array, weak: bool = False) -> Kind:
@@ -140,7 +160,13 @@ def _numpy_kind(dtype: np.dtype[Any]) -> Kind:
 
 def _on_traced(pull: Pull, level: float) -> Pull:
     """Let a rule put the gradient to the left of a traced array, in a library that refuses that."""
-    return lambda g: pull(g if type(g) is Traced else record(level, g, (), Memory.BORROWED))
+    if type(pull) is Structured:
+        return Structured(_on_traced(pull.function, level), pull.spread, pull.informed)
+
+    def on_traced(g: Array, *reached: Array) -> Array:
+        return pull(g if type(g) is Traced else record(level, g, (), Memory.BORROWED), *reached)
+
+    return on_traced
 
 
 def value_at(level: float, operand: Any) -> Any:
@@ -181,7 +207,7 @@ def _adapted(operand: Any, library: Library, like: Array) -> Any:
     if type(operand) in _NUMBERS:
         return operand
     if _is_weak(operand):
-        return operand if like is None else internal.adopt(operand, like)
+        return operand if like is None else ops.adopt(operand, like)
     own = _library_if_array(operand)
     if own is library:
         refuse_matrix(operand)
@@ -224,7 +250,7 @@ def like_tuple(original: tuple[Any, ...], fields: list[Any]) -> Any:
 
 
 def _library_if_array(value: Any) -> Library | None:
-    return find_library(plain(value))
+    return value._last_node.kind.library if type(value) is Traced else find_library(value)
 
 
 def _dtype_name(value: Any) -> str | None:
@@ -233,8 +259,8 @@ def _dtype_name(value: Any) -> str | None:
 
 
 def _is_half(value: Any) -> bool:
-    return value._node.kind.half if type(value) is Traced else _dtype_name(value) in HALVES
+    return value._last_node.kind.half if type(value) is Traced else _dtype_name(value) in HALVES
 
 
 def _is_weak(value: Any) -> bool:
-    return value._node.kind.weak if type(value) is Traced else type(value) in _NUMBERS
+    return value._last_node.kind.weak if type(value) is Traced else type(value) in _NUMBERS

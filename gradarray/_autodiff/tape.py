@@ -16,7 +16,8 @@ from .backward import released_error, run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, gradient_of
 from .traced import Traced, plain
-from .transforms import check_scalar, enclosing_level
+from .transforms import check_scalar, enclosing_level, follows_no_grad
+from .writes import anchor
 
 # Tapes side by side share a level, so that their values mix. This lifts one above another.
 _LEVEL_STEP = 2.0**-10
@@ -117,6 +118,7 @@ class Tape:
             raise InvalidArgumentError(
                 f"only a traced array can be retained, got {type(value).__name__} for {name!r}"
             )
+        anchor(value)
         with _lock:
             self._open_contents().absorb(_Contents(retain={name: value._node}))
         return value
@@ -147,14 +149,17 @@ class Tape:
             contents.consumed = True
             watched, contents.watched = contents.watched, {}
             retain, contents.retain = contents.retain, {}
-        totals, kept = run_backward(seeds, release=True, retain=set(retain.values()))
+        no_grad = follows_no_grad([node for node, _ in seeds])
+        totals, kept = run_backward(
+            seeds, release=True, no_grad=no_grad, retain=set(retain.values())
+        )
         contents.retained.update({name: kept[n] for name, n in retain.items() if n in kept})
         entries = {}
         for parameter in watched.values():
             if (gradient := gradient_of(parameter.nodes, totals)) is not None:
                 entries[parameter.name] = gradient
             for node in parameter.nodes:
-                node.edges = None
+                node.release()
         gradients = Gradients._owning(entries)
         if into is None:
             return gradients

@@ -1,8 +1,10 @@
-"""The array that a differentiated function sees. Its operators are attached in `operators`."""
+"""The array that a differentiated function sees."""
 
 import copy
 import dataclasses
 import math
+import operator
+import sys
 from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import SimpleNamespace
@@ -10,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from .._ext.tape import Recorded
+from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
 from .._libraries import FLOATS, NUMPY, Array, Library, find_library
-from .registry import internal, ops, would_drop
+from . import ops, spellings
+from .refusals import no_rule, would_drop
 
 BUILDING_HINT = (
     "to build an array from traced ones, use stack rather than np.array or torch.tensor; "
@@ -20,27 +23,88 @@ BUILDING_HINT = (
 )
 
 
+# The ufuncs met so far that are one operation. A call to one of them skips the search for its rule.
+UFUNC_OPERATIONS: dict[np.ufunc, Operation] = {}
+
+
+def _in_place(compute: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda x, other: ops.overwrite(x, compute(x, other))
+
+
+def _on_values(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda x, other: compare(plain(x), plain(other))
+
+
 class Traced(Recorded):
-    """An array whose operations are recorded. `ga.stop_gradient` gives the plain one."""
+    """An array whose operations are recorded. `ga.stop_gradient` gives the plain one.
+
+    `_value` and `_node` are current, and may read the array's storage to be so. `_last_node` is
+    enough for the shape, dtype and library, which never change.
+    """
 
     __slots__ = ()
     __array_priority__ = 1000.0
+    __hash__ = Recorded.__hash__
+
+    __add__, __radd__ = operator_methods(lambda: ops.add)
+    __sub__, __rsub__ = operator_methods(lambda: ops.subtract)
+    __mul__, __rmul__ = operator_methods(lambda: ops.multiply)
+    __truediv__, __rtruediv__ = operator_methods(lambda: ops.divide)
+    __floordiv__, __rfloordiv__ = operator_methods(lambda: ops.floor_divide)
+    __mod__, __rmod__ = operator_methods(lambda: ops.remainder)
+    __pow__, __rpow__ = operator_methods(lambda: ops.pow)
+    __iadd__, __isub__, __imul__ = map(_in_place, (__add__, __sub__, __mul__))
+    __itruediv__, __ifloordiv__ = map(_in_place, (__truediv__, __floordiv__))
+    __imod__, __ipow__ = map(_in_place, (__mod__, __pow__))
+    __eq__, __ne__ = map(_on_values, (operator.eq, operator.ne))
+    __lt__, __le__ = map(_on_values, (operator.lt, operator.le))
+    __gt__, __ge__ = map(_on_values, (operator.gt, operator.ge))
+
+    def __matmul__(self, other: Any) -> Array:
+        return ops.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return ops.matmul(other, self)
+
+    def __imatmul__(self, other: Any) -> Array:
+        # Only NumPy does this in place.
+        in_place = self._last_node.kind.library is NUMPY
+        product = self @ other
+        return ops.overwrite(self, product) if in_place and product.shape == self.shape else product
+
+    def __neg__(self) -> Array:
+        return ops.negative(self)
+
+    def __pos__(self) -> Array:
+        return ops.positive(self)
+
+    def __abs__(self) -> Array:
+        return ops.abs(self)
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return ops.floor_divide(self, other), ops.remainder(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return ops.floor_divide(other, self), ops.remainder(other, self)
+
+    def __round__(self, digits: int | None = None) -> Array:
+        raise no_rule("round()")
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._node.shape
+        return self._last_node.shape
 
     @property
     def ndim(self) -> int:
-        return len(self._node.shape)
+        return len(self._last_node.shape)
 
     @property
     def dtype(self) -> Any:
-        return self._node.kind.dtype
+        return self._last_node.kind.dtype
 
     @property
     def device(self) -> Any:
-        return self._node.kind.library.device(plain(self))
+        return self._last_node.kind.library.device(plain(self._last_value))
 
     @property
     def T(self) -> "Traced":
@@ -53,7 +117,7 @@ class Traced(Recorded):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"a traced array has no attribute {name!r}")
-        return internal.attribute(self, name)
+        return spellings.attribute(self, name)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -66,10 +130,10 @@ class Traced(Recorded):
         return (self[(row, *rest)] for row in range(len(self)))
 
     def __getitem__(self, index: Any) -> "Traced":
-        return internal.getitem(self, index)
+        return ops.getitem(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        internal.setitem(self, index, value)
+        ops.setitem(self, index, value)
 
     def __bool__(self) -> bool:
         return bool(self._value)
@@ -81,10 +145,10 @@ class Traced(Recorded):
         return format(self._value, spec) if spec else repr(self)
 
     def __copy__(self) -> "Traced":
-        return snapshot(self)
+        return ops.astype(self, self.dtype)
 
     def __deepcopy__(self, memo: Any) -> "Traced":
-        return snapshot(self)
+        return ops.astype(self, self.dtype)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise would_drop("pickling")
@@ -108,7 +172,32 @@ class Traced(Recorded):
         return self._value.__dlpack_device__()
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return internal.namespace_for(self._node.kind.library)
+        return spellings.namespace_for(self._last_node.kind.library)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        caller = sys._getframe(1)
+        in_scipy = caller.f_globals.get("__name__", "").startswith("scipy.sparse")
+        if in_scipy and caller.f_code.co_name == "_matmul_dispatch":
+            # SciPy leaves `matrix @ x` to x only if x converts to a 0-d array of objects.
+            return np.empty((), object)
+        action = "np.asarray(), np.array(), or writing into a plain array,"
+        return np.asarray(self._surrendered(action, BUILDING_HINT), dtype=dtype, copy=copy)
+
+    # The protocols by which NumPy, CuPy and torch hand a call over.
+
+    __array_ufunc__ = ufunc_method(
+        UFUNC_OPERATIONS, lambda _, *args, **kwargs: spellings.call_ufunc(*args, **kwargs)
+    )
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return spellings.call_numpy(function, args, kwargs)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        return spellings.call_cupy(kernel, args, kwargs)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return spellings.call_torch(function, args, kwargs or {})
 
 
 def plain(value: Any) -> Any:
@@ -123,21 +212,26 @@ def snapshot(value: Any) -> Any:
     return Traced(value._value, value._node) if type(value) is Traced else value
 
 
+def nodes_of(value: Any) -> list[Node]:
+    """Its node in each recording, the innermost first."""
+    return [value._node, *nodes_of(value._value)] if type(value) is Traced else []
+
+
 def library_for(*values: Any) -> Library:
     """The library of the first array, plain or traced. Python numbers belong to NumPy."""
     for value in values:
         if type(value) is np.ndarray:
             break
         if type(value) is Traced:
-            if not value._node.kind.weak:
-                return value._node.kind.library
+            if not value._last_node.kind.weak:
+                return value._last_node.kind.library
         elif (library := find_library(value)) is not None and not library.is_scalar(value):
             return library
     return NUMPY
 
 
 def is_float(value: Any) -> bool:
-    library = find_library(plain(value))
+    library = value._last_node.kind.library if type(value) is Traced else find_library(value)
     return library is not None and library.dtype_name(value.dtype) in FLOATS
 
 
@@ -159,32 +253,37 @@ def map_traced(
     records: bool = True,
     check: Callable[[Any], None] | None = None,
 ) -> Any:
-    """Replace the traced arrays in lists, tuples and mappings, leaving all else as it is.
+    """`map_parts` for the traced arrays only. `check` is called on every other part."""
+    if type(value) is Traced:
+        return function(value)
 
-    Args:
-        function: Gives the replacement for one traced array.
-        value: A container that holds none is returned itself; others are copied.
-        records: Whether to look into dataclasses and simple namespaces too.
-        check: Is called on whatever is neither traced nor looked into.
+    def replace(part: Any) -> Any:
+        if type(part) is Traced:
+            return function(part)
+        if check is not None:
+            check(part)
+        return part
+
+    return map_parts(replace, value, records)
+
+
+def map_parts(
+    function: Callable[[Any], Any], value: Any, records: bool = True, above: tuple[int, ...] = ()
+) -> Any:
+    """Replace what lists, tuples and mappings hold. A container is copied only if that changes.
+
+    With `records`, dataclasses and simple namespaces are looked into too.
     """
-    if type(value) is Traced:
+    parts = None if type(value) is Traced else _parts(value, records)
+    if parts is None:
         return function(value)
-    return _mapped(function, value, records, check, ())
-
-
-def _mapped(function: Any, value: Any, records: bool, check: Any, above: tuple[int, ...]) -> Any:
-    if type(value) is Traced:
-        return function(value)
-    parts = _parts(value, records)
-    if parts is None and check is not None:
-        check(value)
-    if parts is None or id(value) in above:
+    if id(value) in above:
         return value
     above += (id(value),)
     changed = {
         key: new
         for key, old in parts
-        if (new := _mapped(function, old, records, check, above)) is not old
+        if (new := map_parts(function, old, records, above)) is not old
     }
     return _with_parts(value, changed) if changed else value
 

@@ -9,15 +9,17 @@ from typing import Any
 
 from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._libraries import Array, describe, find_library
+from .._libraries.fused import fused_for
 from .._parameters import Parameters
 from .._sparse import SparseRows
 from .._tree import Tree, map_leaves, named_leaves, settle
+from . import ops
 from .backward import run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, densely, gradient_of
 from .primitive import kept_too_long
-from .registry import internal, ops
-from .traced import Traced, map_traced, plain, snapshot
+from .traced import Traced, map_traced, nodes_of, plain, snapshot
+from .unchanged import Fingerprint
 
 # A call that starts inside another gets a higher level, in whichever thread it runs.
 _levels = itertools.count(1)
@@ -38,8 +40,8 @@ class _Recording:
             )
         self._level = next(_levels)
 
-    def call(self, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        traced, self._nodes = self._argument.trace(self._level)
+    def call(self, f: Callable[..., Any], args: Any, kwargs: Any, lock_free: bool) -> Any:
+        traced, self._nodes = self._argument.trace(self._level, lock_free)
         token = enclosing_level.set(self._level)
         _running.add(self._level)
         try:
@@ -59,6 +61,17 @@ class _Recording:
             value = value._value
         return value if type(value) is Traced and value._node.level == self._level else None
 
+    def settle_grad_mode(self, results: list[Traced]) -> None:
+        """Decide whether what was computed with torch's grad mode off counts as a constant."""
+        leaves = self._nodes.values()
+        was_on = all(leaf.no_grad_edges is None for leaf in leaves)
+        self._no_grad = was_on and follows_no_grad([y._node for y in results])
+        if was_on and results and not self._no_grad:
+            # The function switched it off throughout, so outer recordings ignore that too.
+            start = max(leaf.order for leaf in leaves)
+            for y in results:
+                _switch_grad_on(y._value, start)
+
     def outside(self, value: Any) -> Any:
         """The value for the caller, traced only by the recordings around this one."""
 
@@ -72,14 +85,14 @@ class _Recording:
         return map_traced(strip, value)
 
     def gradients(self, seeds: list[tuple[Node, Array]], *, release: bool) -> Tree:
-        totals, _ = run_backward(seeds, release=release)
+        totals, _ = run_backward(seeds, release=release, no_grad=self._no_grad)
         tree = self._argument.tree
 
         def gradient(name: str, source: Any) -> Any:
             node = self._nodes.get(name)
             found = None if node is None else gradient_of([node], totals)
             if node is not None and release:
-                node.edges = None
+                node.release()
             if found is None and source is tree:
                 found = ops.zeros_like(source)
             if found is None or type(found) is Traced:
@@ -87,6 +100,22 @@ class _Recording:
             return float(found) if type(source) is float else found
 
         return map_leaves(gradient, tree)
+
+
+def follows_no_grad(results: list[Node]) -> bool:
+    """A result that was itself computed with grad mode off still gets its whole gradient."""
+    return any(node.no_grad_edges is None for node in results)
+
+
+def _switch_grad_on(value: Any, since: int) -> None:
+    """Forget the grad mode of the nodes that led to a value. Newer nodes have a lower order."""
+    stack, seen = nodes_of(value), set()
+    while stack:
+        node = stack.pop()
+        if node.order < since and node not in seen:
+            seen.add(node)
+            node.no_grad_edges = None
+            stack += [parent for parent, _ in node.edges or ()]
 
 
 def _has_ended(node: Node) -> bool:
@@ -120,11 +149,12 @@ def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[...
     @functools.wraps(f, updated=())
     def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
         recording = _Recording(x)
-        output = recording.call(f, args, kwargs)
+        output = recording.call(f, args, kwargs, lock_free=True)
         value = _first_of_pair(output) if has_aux else output
         check_scalar("the function's value", value)
         traced = recording.own(value)
         seeds = [] if traced is None else [unit_seed(traced)]
+        recording.settle_grad_mode([] if traced is None else [traced])
         output = recording.outside(output)
         return output, recording.gradients(seeds, release=True)
 
@@ -161,7 +191,7 @@ def vjp(f: Callable[[Tree], Tree], x: Parameters | Tree) -> tuple[Tree, Callable
     """
     _check_callable(f)
     recording = _Recording(x)
-    output = settle(recording.call(f, (), {}))
+    output = settle(recording.call(f, (), {}, lock_free=False))
     results = named_leaves(output)
     for y in results.values():
         if type(y) is not Traced and map_traced(plain, y) is not y:
@@ -170,6 +200,7 @@ def vjp(f: Callable[[Tree], Tree], x: Parameters | Tree) -> tuple[Tree, Callable
                 f"got {type(y).__name__}"
             )
     outputs = {name: snapshot(recording.own(y)) for name, y in results.items()}
+    recording.settle_grad_mode([y for y in outputs.values() if y is not None])
 
     def pullback(cotangent: Tree) -> Tree:
         seeds = []
@@ -190,13 +221,27 @@ def vjp(f: Callable[[Tree], Tree], x: Parameters | Tree) -> tuple[Tree, Callable
 
 
 def stop_gradient(x: Any) -> Any:
-    """The plain array behind `x`, not copied, or a tree of them. No gradient passes through it.
+    """The plain value of `x`, or a tree of them. No gradient passes through it.
 
     Example:
         >>> ga.grad(lambda x: x * ga.stop_gradient(x))(3.0)
         3.0
     """
-    return map_traced(plain, x, check=_check_holds_nothing)
+    return map_traced(detached, x, check=_check_holds_nothing)
+
+
+def detached(x: Traced) -> Array:
+    """The plain value. Writing to it would bypass the tape, so the backward pass checks it."""
+    value, library = plain(x), x._node.kind.library
+    fused = fused_for(library)
+    counted = fused.version(value) is not None
+    writable = library.mutable and not library.is_scalar(value) and not fused.is_mapped(value)
+    if writable and (counted or library.on_host(value)) and x._node.edges is not None:
+        label, alone = "the result of stop_gradient or detach", x._storage is None
+        owner = x._node if alone else x._storage.node
+        owner.fingerprints = owner.fingerprints or []
+        owner.fingerprints.append(Fingerprint(value, label, shared=counted, weak=alone))
+    return value
 
 
 def _check_holds_nothing(value: Any) -> None:
@@ -212,7 +257,7 @@ def as_gradient(label: str, gradient: Any, like: Array) -> Array:
     """A caller's gradient for `like` as a dense array, checked."""
     gradient = densely(gradient)
     if type(gradient) in (int, float) or (type(gradient) is Traced and gradient._node.kind.weak):
-        gradient = internal.adopt(gradient, like)
+        gradient = ops.adopt(gradient, like)
     library = find_library(plain(gradient))
     if library is None or describe(plain(gradient)) != describe(plain(like)):
         came = type(gradient).__name__ if library is None else describe(plain(gradient))

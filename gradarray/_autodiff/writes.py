@@ -1,101 +1,229 @@
-"""Writing to a traced array: `x[i] = y` and `x += y`.
+"""Views of traced arrays, and writing to them: `x[i] = y` and `x += y`.
 
-No memory is overwritten, since rules may have kept it. The traced array is pointed at a new
-value instead. So that this means what it does on plain arrays, a write to a view goes through to
-the array that it views, and the other views are taken again.
+An array and its views share a `Storage`. The first write copies their values into a 1-D buffer,
+because rules may have kept the originals. From then on writes change that buffer in place, and a
+read copies out only the elements that it needs. So each costs what it does on plain arrays.
 """
 
-import weakref
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import InvalidArgumentError
-from .._libraries import Array
-from .._memory import Footprint
-from .registry import internal, into, ops
-from .rules.helpers import positions_like
-from .traced import Traced, plain, size_of, snapshot
-
-Taking = Callable[[Array], Array]
-
-
-@dataclass(slots=True)
-class _Aliases:
-    """The array that a traced array may be a view of, and those that may be views of it."""
-
-    base: Traced | None = None
-    take: Taking | None = None
-    views: list[weakref.ref[Traced]] = field(default_factory=list)
-    # Whether the library gave a view of `base` rather than a copy; found out at the first write.
-    shares: bool | None = None
+from .._ext.tape import StorageFields
+from .._libraries import Array, Layout, Library, dtype_name
+from .._libraries.fused import fused_for
+from . import ops
+from .graph import Flow, Memory, Node
+from .rules.helpers import arange_like, identity
+from .rules.scatter import WHOLE, Index, Positions, Window, extract, write_at
+from .traced import Traced, nodes_of, plain, snapshot
 
 
-@into(internal)
-def view(take: Taking, x: Array) -> Array:
+class Place(NamedTuple):
+    """Where a traced array lies in its storage."""
+
+    # The same view of the original plain array. Only its layout counts, not its values.
+    template: Array
+    # Whether the view was taken with torch's grad mode off.
+    constant: bool
+
+
+class Storage(StorageFields):
+    """The memory that a traced array and its views would share if they were plain."""
+
+    __slots__ = ("_library", "_line", "_no_grad", "_origin", "_original", "_span", "buffer")
+
+    def __init__(self, owner: Traced) -> None:
+        self._original, self._library = snapshot(owner), owner._node.kind.library
+        self.buffer: Any = None
+
+    @property
+    def node(self) -> Node:
+        """The node through which every use of the current values passes."""
+        node: Node = (self._original if self.buffer is None else self.buffer)._node
+        return node
+
+    def read(self, place: Place, index: Index = WHOLE) -> Traced:
+        result: Traced = extract(self.buffer, at=self._selection(place.template, index))
+        # A view is read when it is used, so the grad mode that counts is that of when it was taken.
+        constant = place.constant or (index is not WHOLE and _grad_is_off(result))
+        for node in nodes_of(result):
+            node.no_grad_edges = () if constant else node.edges if self._no_grad else None
+        return result
+
+    def write(self, place: Place, index: Index, values: Any) -> None:
+        """`values` is a number, or an array of this dtype that broadcasts to the selection."""
+        if self.buffer is None:
+            self._allocate()
+        at = self._selection(place.template, index)
+        if type(at) is Positions and (index.repeats or _is_broadcast(self._layout(place.template))):
+            at, values = _last_writes(at.places, values)
+        before = {node.level: node for node in nodes_of(self.buffer)}
+        self.buffer = write_at(values, self.buffer, at=at)
+        self._no_grad = _grad_is_off(self.buffer)
+        # With grad mode off, torch changes the values and leaves their history as it was.
+        for node in nodes_of(self.buffer) if self._no_grad else ():
+            node.no_grad_edges = [(before[node.level], identity)] if node.level in before else ()
+        self.version += 1
+
+    def _allocate(self) -> None:
+        library, original = self._library, plain(self._original)
+        layout = self._layout(original)
+        if _is_broadcast(layout):
+            raise InvalidArgumentError(
+                "cannot write to an array whose elements share memory (a broadcast or expanded "
+                "view); write to a copy of it"
+            )
+        steps = [(size - 1) * stride for size, stride in zip(*layout[1:3], strict=True) if size]
+        self._origin = layout.address + sum(step for step in steps if step < 0)
+        self._span, self._line = sum(map(abs, steps)) // layout.itemsize + 1, None
+        blank = library.zeros((self._span,), dtype_name(original), library.device(original))
+        self.buffer = write_at(self._original, blank, at=self._selection(original, WHOLE))
+        for node in nodes_of(self.buffer):
+            node.no_grad_edges = None
+
+    def _layout(self, template: Array) -> Layout:
+        layout = self._library.layout(template)
+        if layout is not None:
+            return layout
+        if (described := fused_for(self._library).virtual_layout(template)) is not None:
+            return described
+        # A library that does not tell has no views, so any layout will do.
+        shape = tuple(template.shape)
+        return Layout(0, shape, tuple(math.prod(shape[a + 1 :]) for a in range(len(shape))), 1)
+
+    def _selection(self, template: Array, index: Index) -> Window | Positions:
+        layout = self._layout(template)
+        offset = 0 if 0 in layout.shape else (layout.address - self._origin) // layout.itemsize
+        strides = tuple(stride // layout.itemsize for stride in layout.strides)
+        if fused_for(self._library).has_strides and not (index.repeats or _is_broadcast(layout)):
+            return Window(offset, layout.shape, strides, index)
+        if self._line is None:
+            self._line = arange_like(self._span, template)
+        xp, shape = self._library.xp, layout.shape
+        places = index.read(xp.broadcast_to(self._line[0], shape)) + offset
+        for axis, (size, stride) in enumerate(zip(shape, strides, strict=True)):
+            if stride and 0 not in shape:
+                line = xp.reshape(self._line[:size], (size, *[1] * (len(shape) - axis - 1)))
+                places = places + index.read(xp.broadcast_to(line, shape)) * stride
+        return Positions(places)
+
+
+def view(take: Callable[[Array], Array], x: Array) -> Array:
     """`take(x)`, for an operation that the library may answer with a view."""
+    if type(x) is not Traced:
+        return take(x)
+    if is_written(x):
+        found = unread_view(take, x)
+        return take(x) if found is None else found
     result = take(x)
-    if type(x) is Traced:
-        if x._aliases is None:
-            x._aliases = _Aliases()
-        x._aliases.views.append(weakref.ref(result))
-        result._aliases = _Aliases(x, take)
+    template = plain(result)
+    if fused_for(x._node.kind.library).shares_memory(template, plain(x)):
+        _join(result, x, template)
     return result
 
 
-@into(internal)
-def setitem(x: Traced, index: Any, value: Any) -> None:
-    _replace(x, internal.put(x, index, value))
+def is_written(x: Traced) -> bool:
+    return x._storage is not None and x._storage.buffer is not None
 
 
-@into(internal)
-def overwrite(x: Traced, result: Traced) -> Traced:
+def unread_view(take: Callable[[Array], Array], x: Traced) -> Traced | None:
+    """The view of a written array, which reads its values on first use; None if there is none."""
+    template, model = take(x._place.template), x._last_node
+    if not fused_for(model.kind.library).shares_memory(template, x._place.template):
+        return None
+    stand_in = Node(model.level, model.kind, template.shape, (), Memory.BORROWED, Flow.LINEAR)
+    return _join(Traced(template, stand_in), x, template)
+
+
+def template_of(x: Array) -> Array:
+    """A plain array with the layout that `x` has in the plain program. Its values may be old."""
+    return x._place.template if type(x) is Traced and x._storage is not None else plain(x)
+
+
+def write(x: Traced, index: Index, values: Any) -> None:
+    """`x[index] = values`. Of several values for one element, the last wins."""
+    if type(values) not in (int, float, bool):
+        values = ops.astype(snapshot(values), x.dtype, copy=False)
+    _storage_of(x).write(x._place, index, values)
+
+
+def overwrite(x: Traced, result: Array) -> Array:
     """Finish an in-place operator. Like Python's numbers, immutable arrays are only rebound."""
-    library = x._node.kind.library
-    if not library.mutable or library.is_scalar(plain(x)):
+    library, template = x._last_node.kind.library, template_of(x)
+    if not library.mutable or library.is_scalar(template):
         return result
     if result.shape != x.shape:
         raise InvalidArgumentError(
             f"an in-place result of shape {tuple(result.shape)} does not fit {tuple(x.shape)}"
         )
-    _replace(x, ops.astype(result, x.dtype, copy=False))
+    result = snapshot(ops.astype(result, x.dtype, copy=False))
+    stands_in = (
+        type(result) is Traced
+        and not _grad_is_off(result)
+        and _lies_as(library, plain(result), template)
+    )
+    if x._storage is not None or not stands_in:
+        write(x, WHOLE, result)
+    if stands_in:
+        x._rebind(result)
     return x
 
 
-def _replace(x: Traced, new: Traced) -> None:
-    while _is_view(x):
-        base, take = x._aliases.base, x._aliases.take
-        places = ops.reshape(take(positions_like(base)), (size_of(x),))
-        flat = ops.reshape(snapshot(base), (size_of(base),))
-        flat = internal.put(flat, places, ops.reshape(new, (size_of(x),)))
-        x, new = base, ops.reshape(flat, base.shape)
-    stack = [(x, _laid_out_as(x, new))]
-    while stack:
-        x, new = stack.pop()
-        if x._aliases is not None:
-            views = [v for ref in x._aliases.views if (v := ref()) is not None and _is_view(v)]
-            x._aliases.views = list(map(weakref.ref, views))
-            stack += [(v, v._aliases.take(new)) for v in views]
-        x._value, x._node = new._value, new._node
+def become(x: Traced, other: Traced) -> Traced:
+    """Turn `x` into a view of it that has another shape."""
+    if other._storage is not None:
+        x._storage, x._place = other._storage, other._place
+    x._rebind(snapshot(other))
+    return x
 
 
-def _laid_out_as(x: Traced, new: Traced) -> Traced:
-    """A write changes neither the order of an array's memory nor a 0-d array into a scalar."""
-    if x.ndim == 1:
-        return new
-    library, old, value = x._node.kind.library, plain(x), plain(new)
-    if x.ndim:
-        before, after = library.layout(old), library.layout(value)
-        alike = before is None or after is None or before.strides == after.strides
-    else:
-        alike = library.is_scalar(old) or not library.is_scalar(value)
-    return new if alike else internal.copy(new, like=old)
+def anchor(x: Traced) -> None:
+    """Make later reads of the elements of `x` pass through its node, as they do before a write."""
+    if is_written(x) and not _is_broadcast(x._storage._layout(x._place.template)):
+        current = snapshot(x)
+        write(x, WHOLE, current)
+        x._rebind(current)
 
 
-def _is_view(x: Traced) -> bool:
-    aliases = x._aliases
-    if aliases is None or aliases.base is None:
-        return False
-    if aliases.shares is None:
-        aliases.shares = Footprint([plain(aliases.base)]).may_contain(plain(x))
-    return bool(aliases.shares)
+def _storage_of(x: Traced) -> Storage:
+    if x._storage is None:
+        x._place = Place(plain(x), constant=False)
+        x._storage = Storage(x)
+    return x._storage
+
+
+def _join(result: Traced, x: Traced, template: Array) -> Traced:
+    result._storage = _storage_of(x)
+    result._place = Place(template, x._place.constant or _grad_is_off(x))
+    return result
+
+
+def _grad_is_off(x: Traced) -> bool:
+    enabled = x._last_node.kind.grad_enabled
+    return enabled is not None and not enabled()
+
+
+def _is_broadcast(layout: Layout) -> bool:
+    pairs = zip(layout.shape, layout.strides, strict=True)
+    return 0 not in layout.shape and any(size > 1 and not stride for size, stride in pairs)
+
+
+def _lies_as(library: Library, array: Array, template: Array) -> bool:
+    fused = fused_for(library)
+    return not library.is_scalar(array) and fused.strides(array) == fused.strides(template)
+
+
+def _last_writes(places: Array, values: Any) -> tuple[Positions, Any]:
+    """Libraries differ in which of several writes to one element they keep."""
+    if type(values) not in (int, float, bool):
+        values = ops.reshape(ops.broadcast_to(values, places.shape), (-1,))
+    places = ops.reshape(places, (-1,))
+    if places.shape[0] > 1:
+        order = ops.argsort(places)
+        ranked = ops.take(places, order)
+        last = order[ranked != ops.concat([ranked[1:], ranked[:1] - 1])]
+        places = ops.take(places, last)
+        values = values if type(values) in (int, float, bool) else values[last]
+    return Positions(places), values

@@ -29,6 +29,24 @@ cdef class ThroughTanh(Pull):
         return g - lost if rest is None else rest
 
 
+@cython.final
+cdef class Structured(Pull):
+    """A pull that can tell which of its operand's elements reach the result.
+
+    `spread` turns the mask of the result's elements that do into the operand's. If `informed`,
+    `function` takes the result's mask as an optional second argument.
+    """
+
+    cdef readonly object function, spread
+    cdef readonly bint informed
+
+    def __init__(self, function, spread, bint informed=False):
+        self.function, self.spread, self.informed = function, spread, informed
+
+    cdef pull(self, g):
+        return self.function(g)
+
+
 cdef Pull UNCHANGED = Pull()
 
 

@@ -17,10 +17,18 @@ from numpy import subtract
 include "small_arrays.pxi"
 include "pulls.pxi"
 
-# The values of `Memory`.
+# The values of `Memory` and `Flow`.
 cdef enum:
     FRESH = 0
     BORROWED = 2
+    CONSUMED = 3
+cdef enum:
+    LINEAR = 2
+    SELECTION = 3
+
+# A plain array of at most this many bytes is copied here, without looking for an earlier copy.
+cdef enum:
+    QUICK_COPY_BYTES = 4096
 
 cdef tuple NO_ARGUMENTS = ()
 
@@ -34,7 +42,7 @@ cdef dict ARITHMETIC = {operator.add: SUM, operator.sub: DIFFERENCE, operator.mu
 cdef class KindFields:
     """What the compiled paths read of a `Kind`."""
 
-    cdef public object library, dtype, work
+    cdef public object library, dtype, work, grad_enabled
     cdef public bint ordinary
 
 
@@ -48,28 +56,75 @@ cdef class Node:
     cdef readonly KindFields kind
     cdef readonly double level
     cdef public object edges
-    cdef int memory
+    # None, unless torch's grad mode was off: then the edges that torch would follow.
+    cdef public object no_grad_edges
+    # None, or a list for the large plain arrays that its pulls rely on.
+    cdef public object fingerprints
+    cdef readonly int memory, flow
+    # Whether a pull at or before this node can turn a zero gradient into NaN.
+    cdef readonly bint nonlinear
+    # Whether a selection at or before this node leaves out results of such a pull.
+    cdef readonly bint selective
 
-    def __init__(self, double level, KindFields kind not None, shape, edges, int memory):
-        self.fill(level, kind, shape, edges, memory)
+    def __init__(self, double level, KindFields kind not None, shape, edges, int memory, int flow):
+        self.fill(level, kind, shape, edges, memory, flow)
 
-    cdef inline void fill(self, double level, KindFields kind, shape, edges, int memory):
+    cdef int fill(self, double level, KindFields kind, shape, edges, int memory, int flow) except -1:
         global last_order
+        cdef Node parent
         last_order -= 1
         self.order = last_order
         self.level, self.kind, self.shape, self.edges = level, kind, shape, edges
-        self.memory = memory
+        self.memory, self.flow = memory, flow
+        for edge in edges:
+            parent = (<tuple?>edge)[0]
+            self.nonlinear |= parent.nonlinear or flow < LINEAR
+            self.selective |= parent.selective or (parent.nonlinear and flow == SELECTION)
+        if kind.grad_enabled is not None and not kind.grad_enabled():
+            self.no_grad_edges = ()
+
+    cpdef release(self):
+        self.edges = self.no_grad_edges = self.fingerprints = None
+
+
+cdef class StorageFields:
+    """What the compiled paths read of a `Storage`."""
+
+    cdef public int64_t version
 
 
 cdef class Recorded:
-    """The fields of a traced array."""
+    """The fields of a traced array. After a write to its storage, they are refreshed on use."""
 
-    cdef public object _value, _aliases
-    cdef public Node _node
+    cdef readonly object _last_value
+    cdef readonly Node _last_node
+    cdef public StorageFields _storage
+    cdef public object _place
+    cdef int64_t version
     cdef object __weakref__
 
     def __init__(self, value, Node node not None):
-        self._value, self._node = value, node
+        self._last_value, self._last_node = value, node
+
+    cdef inline int refresh(self) except -1:
+        cdef Recorded current
+        if self._storage is not None and self.version != self._storage.version:
+            current = self._storage.read(self._place)
+            self._rebind(current)
+
+    cpdef _rebind(self, Recorded current):
+        self._last_value, self._last_node = current._last_value, current._last_node
+        self.version = 0 if self._storage is None else self._storage.version
+
+    @property
+    def _value(self):
+        self.refresh()
+        return self._last_value
+
+    @property
+    def _node(self):
+        self.refresh()
+        return self._last_node
 
 
 cdef inline instance_like(other):
@@ -81,15 +136,15 @@ cdef inline apply(function, tuple arguments, dict options):
     return function(*arguments, **options) if options else function(*arguments)
 
 
-cdef Recorded beside(Recorded like, result, edges, int memory):
+cdef Recorded beside(Recorded like, result, edges, Operation operation):
     """A traced result of the kind and level of `like`."""
-    cdef Node node = Node.__new__(Node)
-    shape = like._node.shape
+    cdef Node node = Node.__new__(Node), model = like._last_node
+    shape = model.shape
     if not (cnp.PyArray_CheckExact(result) and has_shape(result, shape)):
         shape = result.shape
-    node.fill(like._node.level, like._node.kind, shape, edges, memory)
+    node.fill(model.level, model.kind, shape, edges, operation.memory, operation.flow)
     cdef Recorded traced = instance_like(like)
-    traced._value, traced._node = result, node
+    traced._last_value, traced._last_node = result, node
     return traced
 
 
@@ -103,12 +158,19 @@ cdef inline bint is_number(value):
     return type(value) is float or type(value) is int
 
 
+cdef inline bint is_quick_to_copy(x):
+    return (cnp.PyArray_CheckExact(x) and cnp.PyArray_ISONESEGMENT(x)
+            and cnp.PyArray_NBYTES(x) <= QUICK_COPY_BYTES)
+
+
 cdef class Operation:
     """Records a call whose arrays are all of one ordinary kind and level."""
 
     cdef public dict forward_in
     cdef public tuple rules
-    cdef public int memory
+    cdef public int memory, flow
+    # Whether a pull may refer to a plain operand, which the caller could change.
+    cdef public bint keeps
     # Whether it has one result, and a rule for each operand.
     cdef public bint simple
     cdef Arithmetic arithmetic
@@ -122,15 +184,16 @@ cdef class Operation:
 
     cdef call(self, tuple operands, dict options):
         cdef Recorded first = None
-        cdef Node node
+        cdef Node node, model = None
         cdef Py_ssize_t position, traced = 0
         for operand in operands:
             if isinstance(operand, Recorded):
                 traced += 1
-                node = (<Recorded>operand)._node
+                (<Recorded>operand).refresh()
+                node = (<Recorded>operand)._last_node
                 if first is None:
-                    first = <Recorded>operand
-                if node.kind is not first._node.kind or node.level != first._node.level:
+                    first, model = <Recorded>operand, node
+                if node.kind is not model.kind or node.level != model.level:
                     return self._call_mixed(operands, options)
         if first is None:
             if not (operands and cnp.PyArray_CheckExact(operands[0])):
@@ -138,18 +201,24 @@ cdef class Operation:
             if self.forward_in_numpy is None:
                 self.forward_in_numpy = self._forward_for(operands[0])
             return apply(self.forward_in_numpy, operands, options)
-        cdef KindFields kind = first._node.kind
+        cdef KindFields kind = model.kind
         if not (self.simple and kind.ordinary):
             return self._call_mixed(operands, options)
         cdef tuple values = PyTuple_New(len(operands))
+        cdef bint unprotected = False
+        array_type = type(first._last_value)
         for position, operand in enumerate(operands):
             if isinstance(operand, Recorded):
-                operand = (<Recorded>operand)._value
+                operand = (<Recorded>operand)._last_value
             elif not is_number(operand):
-                if type(operand) is not type(first._value) or not has_dtype(operand, kind.dtype):
+                if type(operand) is not array_type or not has_dtype(operand, kind.dtype):
                     return self._call_mixed(operands, options)
                 if not cnp.PyArray_CheckExact(operand):
                     operand = kind.library.detach(operand)
+                if self.keeps and is_quick_to_copy(operand):
+                    operand = cnp.PyArray_NewCopy(operand, cnp.NPY_ANYORDER)
+                elif self.keeps:
+                    unprotected = True
             put(values, position, operand)
         result = None
         if self.arithmetic != NO_ARITHMETIC and len(values) == 2 and not options:
@@ -157,27 +226,34 @@ cdef class Operation:
         if result is None:
             forward = self.forward_in.get(kind.library) or self._forward(kind.library)
             result = apply(forward, values, options)
-        if type(result) is not type(first._value) or not has_dtype(result, kind.dtype):
-            return self._record(first._node.level, result, operands, values, options)
+        if unprotected or type(result) is not array_type or not has_dtype(result, kind.dtype):
+            return self._record(model.level, result, operands, values, options)
         cdef tuple arguments = (result,) + values, edges = PyTuple_New(traced)
         traced = 0
         for position, operand in enumerate(operands):
             if isinstance(operand, Recorded):
                 pull = apply(self.rules[position], arguments, options)
-                put(edges, traced, ((<Recorded>operand)._node, pull))
+                put(edges, traced, ((<Recorded>operand)._last_node, pull))
                 traced += 1
-        return beside(first, result, edges, self.memory)
+        return beside(first, result, edges, self)
 
 
 @cython.binding(True)
-def operator_methods(Operation operation):
-    """The method and the reflected method for an operation on two operands."""
+def operator_methods(find):
+    """The method and the reflected method for the operation that `find()` gives on first use."""
     cdef dict no_options = {}
+    cdef Operation operation = None
 
     def forward(self, other):
+        nonlocal operation
+        if operation is None:
+            operation = find()
         return operation.call((self, other), no_options)
 
     def reflected(self, other):
+        nonlocal operation
+        if operation is None:
+            operation = find()
         return operation.call((other, self), no_options)
 
     return forward, reflected
@@ -197,6 +273,13 @@ def ufunc_method(dict operations, otherwise):
     return array_ufunc
 
 
+cdef class Deferred:
+    """What a pull returns instead of an array, when that array would be mostly zeros.
+
+    Its `add_to(total, owned)` adds it; `owned` says that it may overwrite the pull's gradient.
+    """
+
+
 cdef class Sum:
     """The dense part of one node's gradient so far."""
 
@@ -204,12 +287,25 @@ cdef class Sum:
     cdef public object value, rows
     # Whether nothing else refers to the memory of `value`, and to that of the first `rows`.
     cdef public bint owned, rows_owned
+    # If reach is followed: a sum that is nonzero at the elements that reach the result, or None
+    # if all do. `whole` says that some path takes them all.
+    cdef public object reach
+    cdef public bint whole
 
     def __init__(self, Node node not None):
         self.node = node
 
     def add(self, part, bint owned):
         self.accumulate(part, owned)
+
+    cpdef receive(self, part, g, int memory, bint handed_on):
+        """Add what a pull made of `g`. With `handed_on`, nothing else needs the memory of `g`."""
+        if type(part) is not type(g) and isinstance(part, Deferred):
+            part.add_to(self, handed_on)
+        elif not (has_shape(part, self.node.shape) and has_dtype(part, self.node.kind.work)):
+            self.accumulate(self.fitted(part), True)
+        else:
+            self.accumulate(part, handed_on or (memory in (FRESH, CONSUMED) and part is not g))
 
     cdef int accumulate(self, part, bint owned) except -1:
         # Borrow the first part, allocate for the second, and then add in place.
@@ -230,43 +326,62 @@ cdef class Sum:
             self.value, self.owned = self.value + part, True
 
 
-def propagate(dict pending, bint release, retain, deferred, fitted):
+def propagate(dict pending, bint release, bint no_grad, retain, follow):
     """Run the pulls, newest node first, from `pending`, which maps a node's order to its sum.
 
-    Returns the sums at the nodes without edges, and the gradients of the nodes in `retain`.
+    With `no_grad`, torch's grad mode is honoured. `follow`, unless None, runs in place of the
+    pulls of a node of which only some elements reach the result.
+
+    Returns the sums at the nodes without edges, the gradients of the nodes in `retain`, the
+    fingerprints that were met, and the nodes that were run and not released.
     """
-    cdef list heap = sorted(pending)
+    cdef list heap = sorted(pending), fingerprints = [], visited = []
     cdef dict ends = {}, retained = {}
     cdef Sum total, target
     cdef Node node, parent
-    cdef bint handed_on
+    cdef bint handed_on, followed
+    cdef Py_ssize_t left
     while heap:
         total = pending.pop(heappop(heap))
         node, edges = total.node, total.node.edges
+        # Looking up rows of a leaf relies on none of its values.
+        if node.fingerprints is not None and (edges or total.value is not None):
+            fingerprints += node.fingerprints
         if retain and node in retain:
             retained[node] = total.result(node.kind.name, last_use=False)
         if not edges:
             ends[node] = total
             continue
+        if no_grad and node.no_grad_edges is not None:
+            edges = node.no_grad_edges
         if release:
-            node.edges = None
+            node.release()
+        else:
+            visited.append(node)
         if total.rows:
             total.densify()
-        g = total.value
-        handed_on = total.owned and len(edges) == 1 and node.memory != BORROWED
+        if total.whole:
+            total.reach = None
+        followed = follow is not None and (total.reach is not None or node.flow == SELECTION)
+        g, left = total.value, len(edges)
         for parent, pull in edges:
-            part = (<Pull>pull).pull(g) if isinstance(pull, Pull) else pull(g)
-            if part is None:
-                continue
+            left -= 1
+            handed_on = node.memory != BORROWED and (
+                left == 0 if node.memory == CONSUMED else len(edges) == 1
+            )
             target = pending.get(parent.order)
             if target is None:
-                target = pending[parent.order] = instance_like(total)
+                target = instance_like(total)
                 target.node = parent
-                heappush(heap, parent.order)
-            if type(part) is not type(g) and isinstance(part, deferred):
-                part.add_to(target, handed_on)
-            elif not (has_shape(part, parent.shape) and has_dtype(part, parent.kind.work)):
-                target.accumulate(fitted(part, parent), True)
+            if followed:
+                part = follow(total, pull, target, handed_on)
             else:
-                target.accumulate(part, handed_on or (node.memory == FRESH and part is not g))
-    return ends, retained
+                part = (<Pull>pull).pull(g) if isinstance(pull, Pull) else pull(g)
+            if part is None:
+                continue
+            if parent.order not in pending:
+                pending[parent.order] = target
+                heappush(heap, parent.order)
+            target.whole |= not followed
+            target.receive(part, g, node.memory, handed_on and total.owned)
+    return ends, retained, fingerprints, visited

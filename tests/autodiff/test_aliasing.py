@@ -12,6 +12,8 @@ BOTH = """
 """
 IN_NUMPY = """
     a = x * 1; z = a[:, 0].ravel(); z -= 1; w = np.ravel(a[1]); w *= 2; y = a, z
+    a = np.copy(x[0, 0]); p = np.pad(a, 0); p += 1; y = a, p
+    y = np.einsum("ij,jk->ki", x, c), np.einsum("ij,ij->ji", x, x); y[1].ravel()[0] = 0
     y = x.T.copy(); y.reshape(-1)[::3] = 0
     y = np.copy(x.T); y.reshape(-1)[::3] = 0
     y = np.reshape(x.T, (3, 3), copy=True); y.reshape(-1)[::3] = 0
@@ -27,6 +29,7 @@ IN_NUMPY = """
 IN_TORCH = """
     a = x * 1; z = a.T.contiguous(); z *= 2; z.view(-1)[1] = 0.0; y = a, z
     y = x * 1; w = y.contiguous(); w += 1
+    a = x * 1; b = a.float().double() * 0; c = a.double(); c *= 2; y = a, b
     a = x * 1; d = torch.diag(a); d *= 2; e = torch.einsum("ii->i", a); e += 1; y = a, d
 """
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 from libraries import assert_close, host
 
@@ -107,3 +108,31 @@ def test_an_unread_triangle_may_hold_anything_beside_a_huge_variance(unread):
     matrix = np.array([[1e9, 0, 0], [0, 4, unread], [0, 1, 3]], "f4")
     gradient = ga.grad(lambda a: np.linalg.cholesky(a)[2, 2])(matrix)
     assert_close([gradient[2, 1], gradient[1, 2]], [-0.25 / 2.75**0.5, 0])
+
+
+def test_einsum_does_not_combine_plain_operands_in_their_own_dtype():
+    flags = np.ones((4, 3), bool)
+    f = ga.value_and_grad(lambda x: np.einsum("bi,bj,ij->", flags, flags, np.outer(x, x)))
+    value, gradient = f(np.array([1.0, 2.0, 3.0]))
+    assert (value, gradient.tolist()) == (144, [48] * 3)
+
+
+@pytest.mark.parametrize("module", [np, torch], ids=["numpy", "torch"])
+def test_eigenvectors_from_the_upper_triangle_have_the_librarys_signs(module):
+    a = np.random.default_rng(0).normal(size=(20, 4, 4))
+    a = module.asarray(a + a.mT)
+    vectors = ga.vjp(lambda a: module.linalg.eigh(a, UPLO="U")[1], a)[0]
+    assert_close(vectors, module.linalg.eigh(a, UPLO="U")[1], 0)
+
+
+def test_arguments_by_keyword():
+    assert_close(ga.grad(lambda x: np.repeat(a=x, repeats=2).sum())(np.ones(2)), [2, 2])
+    assert_close(ga.grad(lambda x: torch.mul(other=x, input=x).sum())(torch.ones(2)), [2, 2])
+
+
+def test_a_namesake_is_not_taken_for_the_function_with_a_rule():
+    x = torch.ones(2)
+    with pytest.raises(ga.NotDifferentiableError, match=r"torch\.binary_cross_entropy_with"):
+        ga.vjp(lambda x: torch.binary_cross_entropy_with_logits(x, x), x)
+    with pytest.raises(ga.NotDifferentiableError, match=r"scipy\.special\.gammaln"):
+        ga.vjp(scipy.special.gammaln, np.ones(2))

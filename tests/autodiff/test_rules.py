@@ -6,12 +6,10 @@ import array_api_compat.torch
 import numpy as np
 import pytest
 import torch
-from libraries import NUMPY, STRICT, TORCH, Lib, assert_close, dtype_of, host
+from libraries import NUMPY, STRICT, TORCH, assert_close, dtype_of, host
 from rule_cases import ALL
 
 import gradarray as ga
-
-LIBS = [NUMPY, TORCH, Lib("strict", device="device1")]
 
 
 def constants(lib, dtype):
@@ -63,25 +61,22 @@ each_case = pytest.mark.parametrize("index", range(len(ALL)), ids=list(map(str, 
 
 
 @each_case
-def test_first_and_second_derivatives_match_torch(index):
-    case = ALL[index]
+def test_first_and_second_derivatives_match_torch(each_lib, index):
+    case, lib = ALL[index], each_lib
     expected_value, expected_first, expected_second = by_torch(index)
-    for lib in LIBS:
-        arrays, loss = list(map(lib.array, case.inputs())), loss_of(case, lib)
-        value, first = ga.value_and_grad(loss)(arrays)
-        assert_close(value, expected_value, 1e-11, 1e-12)
-        for actual, expected in zip(dense(first, case), expected_first, strict=True):
-            assert_close(actual, expected, 1e-9, 1e-11)
+    arrays, loss = list(map(lib.array, case.inputs())), loss_of(case, lib)
+    value, first = ga.value_and_grad(loss)(arrays)
+    assert_close(value, expected_value, 1e-11, 1e-12)
+    for actual, expected in zip(dense(first, case), expected_first, strict=True):
+        assert_close(actual, expected, 1e-9, 1e-11)
 
-        def along(arrays, lib=lib, loss=loss):
-            xp = ga.array_namespace(*arrays)
-            pairs = zip(ga.grad(loss)(arrays), directions(case), strict=True)
-            return functools.reduce(xp.add, [xp.sum(g * lib.array(v)) for g, v in pairs])
+    def along(arrays):
+        xp = ga.array_namespace(*arrays)
+        pairs = zip(ga.grad(loss)(arrays), directions(case), strict=True)
+        return functools.reduce(xp.add, [xp.sum(g * lib.array(v)) for g, v in pairs])
 
-        for actual, expected in zip(
-            dense(ga.grad(along)(arrays), case), expected_second, strict=True
-        ):
-            assert_close(actual, expected, 1e-8, 1e-9)
+    for actual, expected in zip(dense(ga.grad(along)(arrays), case), expected_second, strict=True):
+        assert_close(actual, expected, 1e-8, 1e-9)
 
 
 @each_case

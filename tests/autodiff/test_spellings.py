@@ -14,7 +14,7 @@ from libraries import NUMPY, TORCH, assert_close
 from rule_cases import lines
 
 import gradarray as ga
-from gradarray._autodiff.registry import ops
+from gradarray._autodiff import ops
 
 X = np.random.default_rng(0).uniform(0.2, 0.8, (3, 3))
 NAMES = {"np": np, "torch": torch, "c": X + 1, "t": torch.tensor(X + 1), "ga": ga}

@@ -5,16 +5,3 @@ backward pass undoes broadcasting and promotion. Any value in a rule may be trac
 recording: never write to one, and in a product of several put `g` first, since not every library
 gives way to a traced array on its right.
 """
-
-from . import (  # noqa: F401 (these fill the registry)
-    creation,
-    decompositions,
-    einsum,
-    elementwise,
-    indexing,
-    linalg,
-    products,
-    reductions,
-    sets,
-    shapes,
-)

@@ -5,27 +5,24 @@ from functools import partial
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
+from .. import ops
 from ..primitive import Primitive, in_work_dtype
-from ..registry import internal, ops
 from ..traced import plain
-from .elementwise import from_input, from_output
+from .elementwise import elementwise, from_input, from_output
 from .helpers import floating, fused
+from .selections import selection
 
-internal.sigmoid = Primitive(
-    lambda x: fused(x).sigmoid(x), from_output(lambda g, y: g * (y * (1 - y)))
-)
-_softplus = Primitive(
-    lambda x: fused(x).softplus(x), from_input(lambda g, x: g * internal.sigmoid(x))
-)
-_where_nonzero: Primitive = Primitive(
+sigmoid_of = elementwise(lambda x: fused(x).sigmoid(x), from_output(lambda g, y: g * (y * (1 - y))))
+_softplus = elementwise(lambda x: fused(x).softplus(x), from_input(lambda g, x: g * sigmoid_of(x)))
+_where_nonzero: Primitive = selection(
     lambda g, y: fused(g).where_nonzero(g, y), lambda _, g, y: partial(_where_nonzero, y=y)
 )
-_relu = Primitive(lambda x: fused(x).relu(x), lambda y, _: partial(_where_nonzero, y=plain(y)))
-_normal_cdf = Primitive(
+_relu = selection(lambda x: fused(x).relu(x), lambda y, _: partial(_where_nonzero, y=plain(y)))
+_normal_cdf = elementwise(
     lambda x: fused(x).normal_cdf(x),
     from_input(lambda g, x: g * (ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)),
 )
-_wide_sigmoid, _wide_softplus, _wide_relu = map(in_work_dtype, (internal.sigmoid, _softplus, _relu))
+_wide_sigmoid, _wide_softplus, _wide_relu = map(in_work_dtype, (sigmoid_of, _softplus, _relu))
 
 
 def sigmoid(x: Array) -> Array:
@@ -80,4 +77,4 @@ def _gelu(x: Array, exact: bool) -> Array:
         return x * _normal_cdf(x)
     # The gate is 0 or 1 long before the cube would overflow.
     z, slope = ops.clip(x, -30.0, 30.0), math.sqrt(8 / math.pi)
-    return x * internal.sigmoid(z * (z * z * (0.044715 * slope) + slope))
+    return x * sigmoid_of(z * (z * z * (0.044715 * slope) + slope))

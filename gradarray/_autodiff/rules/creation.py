@@ -1,49 +1,27 @@
-"""Creation and conversion, and the functions whose results carry no gradient."""
+"""Creating arrays from others, and converting dtypes and devices."""
 
-import operator
-from collections.abc import Callable
+import functools
 from typing import Any
 
 import numpy as np
 
 from ..._libraries import FLOATS, NUMPY, Array, is_integer, work_dtype
-from ..graph import Pull
-from ..namespace import standard_namespace
+from .. import ops
+from ..graph import Flow, Pull
 from ..primitive import Primitive
-from ..registry import internal, into, ops
-from ..traced import Traced, holds_traced, library_for, map_traced, plain
+from ..traced import Traced, holds_traced, library_for, plain
+from ..writes import template_of
 from .helpers import arange_like, passes_gradient
+from .shapes import as_arrays, contiguous
 
-_WITHOUT_GRADIENT = """
-    all any argmax argmin argsort can_cast count_nonzero empty_like equal finfo greater
-    greater_equal iinfo isfinite isin isinf isnan less less_equal logical_and logical_not
-    logical_or logical_xor nonzero not_equal ones_like result_type searchsorted signbit
-"""
+_conversion = functools.partial(Primitive, flow=Flow.LINEAR, moves=True)
 
 
-def _on_plain(name: str) -> Callable[..., Any]:
-    find = operator.attrgetter(name)
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        xp = standard_namespace(library_for(*args))
-        return find(xp)(*map(plain, args), **map_traced(plain, kwargs))
-
-    return function
-
-
-for _name in _WITHOUT_GRADIENT.split():
-    setattr(ops, _name, _on_plain(_name))
-ops.linalg.matrix_rank = _on_plain("linalg.matrix_rank")
-
-
-@into(ops)
 def zeros_like(x: Array, /, **options: Any) -> Array:
-    return library_for(x).xp.zeros_like(plain(x), **options)
+    return library_for(x).xp.zeros_like(template_of(x), **options)
 
 
-_cast = Primitive(
-    lambda x, dtype: library_for(x).xp.astype(x, dtype, copy=True), passes_gradient, moves=True
-)
+_cast = _conversion(lambda x, dtype: library_for(x).xp.astype(x, dtype, copy=True), passes_gradient)
 
 
 def _move_rule(_: Array, x: Array, device: Any) -> Pull:
@@ -51,13 +29,12 @@ def _move_rule(_: Array, x: Array, device: Any) -> Pull:
     return lambda g: _move(g, device=origin)
 
 
-_move = Primitive(lambda x, device: library_for(x).to_device(x, device), _move_rule, moves=True)
+_move = _conversion(lambda x, device: library_for(x).to_device(x, device), _move_rule)
 
 
-@into(ops)
 def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Array:
     library = library_for(x)
-    if device is not None and device != library.device(plain(x)):
+    if device is not None and device != x.device:
         x = _move(x, device=device)
     if not copy and x.dtype == dtype:
         return x
@@ -76,14 +53,13 @@ def _convert_rule(_: Array, x: Array, **__: Any) -> Pull:
 
 
 # Only a traced Python float, and its gradient, ever change their library.
-_adopt = Primitive(_convert, _convert_rule, moves=True)
+_adopt = _conversion(_convert, _convert_rule)
 
 
-@into(internal)
 def adopt(number: Any, like: Array) -> Array:
     """A Python number, traced or not, as a 0-d float array that goes with `like`."""
     library = library_for(like)
-    dtype, device = library.dtype_name(like.dtype), library.device(plain(like))
+    dtype, device = library.dtype_name(like.dtype), like.device
     if dtype not in FLOATS:
         dtype = library.widest("float", device)
     if type(number) is Traced and library is NUMPY and dtype == "float64":
@@ -91,24 +67,21 @@ def adopt(number: Any, like: Array) -> Array:
     return _adopt(number, library=library, dtype=dtype, device=device)
 
 
-@into(ops)
 def asarray(obj: Any, /, dtype: Any = None, *, device: Any = None, copy: bool | None = None) -> Any:
     if type(obj) is not Traced:
-        obj, copy = ops.stack([asarray(x) if holds_traced(x) else x for x in obj]), False
+        items = [asarray(x) if holds_traced(x) else x for x in obj]
+        obj, copy = contiguous(ops.stack(items)), False
     return astype(obj, obj.dtype if dtype is None else dtype, copy=bool(copy), device=device)
 
 
-@into(ops)
 def from_dlpack(x: Array, /, *, device: Any = None, copy: bool | None = None) -> Array:
     return asarray(x, device=device, copy=copy)
 
 
-@into(ops)
 def full(shape: Any, fill_value: Array, *, dtype: Any = None, device: Any = None) -> Array:
     return asarray(ops.broadcast_to(fill_value, shape), dtype, device=device, copy=True)
 
 
-@into(ops)
 def full_like(x: Array, /, fill_value: Any, dtype: Any = None, **options: Any) -> Array:
     if type(fill_value) is not Traced:
         return library_for(x).xp.full_like(plain(x), fill_value, dtype=dtype, **options)
@@ -117,7 +90,6 @@ def full_like(x: Array, /, fill_value: Any, dtype: Any = None, **options: Any) -
     return full(x.shape, fill_value, dtype=x.dtype if dtype is None else dtype, **options)
 
 
-@into(ops)
 def linspace(
     start: Any,
     stop: Any,
@@ -128,7 +100,9 @@ def linspace(
     dtype: Any = None,
     device: Any = None,
 ) -> Array:
-    start, stop = ops.broadcast_arrays(start, stop)
-    steps = astype(arange_like(num, start), start.dtype)
-    fraction = ops.reshape(steps / max(num - endpoint, 1), (num, *np.ones(start.ndim, int)))
+    start, stop = ops.broadcast_arrays(*as_arrays([start, stop]))
+    dtype_of_ends = ops.result_type(start, stop)
+    start, stop = astype(start, dtype_of_ends), astype(stop, dtype_of_ends)
+    steps = astype(arange_like(num, start), dtype_of_ends)
+    fraction = ops.reshape(steps / max(num - bool(endpoint), 1), (num, *np.ones(start.ndim, int)))
     return asarray(ops.add(start * (1 - fraction), stop * fraction), dtype, device=device)

@@ -1,7 +1,8 @@
 """Cholesky, eigenvalue, singular value and QR decompositions.
 
 Where a symmetric matrix is expected, one that is so gets a symmetric gradient. Eigenvectors and
-singular vectors have no derivative where their values repeat, and then give infinities or NaN.
+singular vectors have no derivative where their values tie, nor QR where the columns are dependent.
+Rounding hides such points, so all that lie within rounding of one give NaN.
 """
 
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..._errors import NotDifferentiableError
-from ..._libraries import PRECISIONS, Array
+from ..._libraries import Array
+from .. import ops
 from ..graph import Pull
 from ..primitive import Decomposition, Primitive, like_tuple
-from ..registry import into, ops
 from ..traced import library_for, plain, size_of
-from .helpers import arange_like, chain, transpose
+from .helpers import chain, nan_where, per_matrix, rounding_of, transpose
+from .linalg import diagonal_matrix, identity_mask
 
 
 def _symmetric(x: Array) -> Array:
@@ -26,62 +28,96 @@ def _mirrored(x: Array) -> Array:
     return ops.tril(x) + transpose(ops.tril(x, -1))
 
 
-def _as_read(x: Array) -> Array:
-    """Only the lower triangle is read, so an upper one that differs gets no gradient."""
+def _as_read(x: Array, upper: bool = False) -> Array:
+    """Only one triangle is read, so another that differs gets no gradient."""
     library, values = library_for(x), plain(x)
     # JAX reads the mean of both triangles.
     if library.name == "jax" or x.ndim < 2 or x.shape[-1] != x.shape[-2] or not size_of(x):
         return x
-    rounding = PRECISIONS.get(library.dtype_name(x.dtype), 0.0) ** 0.75
     with np.errstate(all="ignore"):
         roots = ops.sqrt(abs(ops.linalg.diagonal(values)))
-        size = roots[..., None] * roots[..., None, :] + abs(values)
-        alike = (values == transpose(values)) | (abs(values - transpose(values)) < size * rounding)
+        allowed = (roots[..., None] * roots[..., None, :] + abs(values)) * rounding_of(x)
+        alike = (values == transpose(values)) | (abs(values - transpose(values)) < allowed)
     lopsided = ~ops.all(alike, axis=(-2, -1), keepdims=True)
     if library.on_host(values) and not ops.any(lopsided):
         return x
-    return ops.where(lopsided, _mirrored(x), x)
+    return ops.where(lopsided, _mirrored(transpose(x) if upper else x), x)
 
 
-def _cholesky_rule(lower: Array, _: Array) -> Pull:
+def _cholesky_rule(lower: Array, x: Array) -> Pull:
     def pull(g: Array) -> Array:
         inverse = ops.linalg.inv(lower)
         middle = _mirrored(chain(transpose(lower), ops.tril(g))) * 0.5
         return _symmetric(chain(transpose(inverse), middle, inverse))
 
-    return pull
+    return per_matrix(pull, x)
 
 
 _cholesky = Primitive("linalg.cholesky", _cholesky_rule)
 
 
-@into(ops.linalg)
 def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     return transpose(cholesky(transpose(x))) if upper else _cholesky(_as_read(x))
 
 
-def _rotation(inner: Array, values: Array) -> Array:
+def _is_negligible(x: Array, values: Array) -> Array:
+    """Whether the entries of matrices are at the level of rounding beside some values."""
+    if not size_of(values):
+        return x == 0
+    return abs(plain(x)) <= ops.max(abs(plain(values)), -1)[..., None, None] * rounding_of(x)
+
+
+def _pairs_in_use(values: Array, reached: Array | None) -> Array:
+    """The pairs of different vectors of which at least one reaches the result."""
+    pairs = ~identity_mask(values.shape[-1], values)
+    if reached is None:
+        return pairs
+    columns = ops.any(reached, axis=-2)[..., : values.shape[-1]]
+    return pairs & (columns[..., None] | columns[..., None, :])
+
+
+def _rotation(inner: Array, values: Array, pairs: Array) -> Array:
     """The skew part of `inner`, over the gaps between the values."""
-    places = arange_like(values.shape[-1], values)
     gaps = values[..., None, :] - values[..., None]
-    return (inner - transpose(inner)) / ops.where(places[:, None] == places, 1.0, gaps)
+    gaps = ops.where(pairs, gaps * nan_where(_is_negligible(gaps, values), gaps), 1.0)
+    return (inner - transpose(inner)) / gaps
 
 
-def _eigenvalues_rule(result: Any, _: Array) -> Pull:
-    vectors = result[1]
-    return lambda g: chain(g[..., None, :] * vectors, transpose(vectors))
+def _used(vectors: Array, reached: Array | None) -> Array:
+    """The vectors of the values that reach the result. A tie among the others then does no harm."""
+    return vectors if reached is None else ops.masked(vectors, reached[..., None, :])
 
 
-def _eigenvectors_rule(result: Any, _: Array) -> Pull:
+def _eigenvalues_rule(result: Any, x: Array, **_: Any) -> Pull:
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        vectors = _used(result[1], reached)
+        return chain(g[..., None, :] * vectors, transpose(vectors))
+
+    return per_matrix(pull, x, informed=True)
+
+
+def _eigenvectors_rule(result: Any, x: Array, **_: Any) -> Pull:
     values, vectors = result
-    return lambda g: chain(
-        vectors, _rotation(chain(transpose(vectors), g), values) * 0.5, transpose(vectors)
-    )
+
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        rotation = _rotation(chain(transpose(vectors), g), values, _pairs_in_use(values, reached))
+        return chain(vectors, rotation * 0.5, transpose(vectors))
+
+    return per_matrix(pull, x, informed=True)
 
 
 _eigh = Decomposition("linalg.eigh", _eigenvalues_rule, _eigenvectors_rule)
-ops.linalg.eigh = lambda x, /: _eigh(_as_read(x))
-ops.linalg.eigvalsh = lambda x, /: _eigh(_as_read(x))[0]
+
+
+def eigh(x: Array, /, UPLO: str = "L") -> Any:
+    if UPLO.upper() == "L":
+        return _eigh(_as_read(x))
+    # The transpose has the same values, but the library may choose other signs for its vectors.
+    return _eigh(_as_read(x, upper=True), UPLO=UPLO)
+
+
+def eigvalsh(x: Array, /, UPLO: str = "L") -> Array:
+    return eigh(x, UPLO)[0]
 
 
 def _first_columns(g: Array, count: int, name: str) -> Array:
@@ -92,39 +128,65 @@ def _first_columns(g: Array, count: int, name: str) -> Array:
     return g[..., :count]
 
 
-def _through_left_vectors(g: Array, u: Array, s: Array, vh: Array) -> Array:
-    count, scales = s.shape[-1], s[..., None, :]
+def _through_left_vectors(g: Array, reached: Array | None, u: Array, s: Array, vh: Array) -> Array:
+    count, scales, pairs = s.shape[-1], s[..., None, :], _pairs_in_use(s, reached)
     g, u = _first_columns(g, count, "svd with full_matrices"), u[..., :count]
-    inner = chain(transpose(u), g)
-    sums = scales + s[..., None]
-    gradient = chain(u, _rotation(inner, s) * scales / ops.where(sums == 0, 1.0, sums))
+    inner, sums = chain(transpose(u), g), scales + s[..., None]
+    gradient = chain(u, _rotation(inner, s, pairs) * scales / ops.where(sums == 0, 1.0, sums))
     if u.shape[-2] > count:
+        # The vector of a zero singular value is one of many.
+        scales = scales * nan_where(_is_negligible(scales, s), s)
+        if reached is not None:
+            scales = ops.where(ops.any(reached, axis=-2, keepdims=True)[..., :count], scales, 1.0)
         gradient = gradient + (g - chain(u, inner)) / scales
     return chain(gradient, vh[..., :count, :])
 
 
-def _singular_values_rule(result: Any, _: Array, full_matrices: bool) -> Pull:
+def _left_vectors_rule(result: Any, x: Array, full_matrices: bool) -> Pull:
+    return per_matrix(
+        lambda g, reached=None: _through_left_vectors(g, reached, *result), x, informed=True
+    )
+
+
+def _singular_values_rule(result: Any, x: Array, full_matrices: bool) -> Pull:
     (u, _, vh), count = result, result[1].shape[-1]
-    return lambda g: chain(g[..., None, :] * u[..., :count], vh[..., :count, :])
+
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        left, right = _used(u[..., :count], reached), _used(transpose(vh)[..., :count], reached)
+        return chain(g[..., None, :] * left, transpose(right))
+
+    return per_matrix(pull, x, informed=True)
 
 
-def _right_vectors_rule(result: Any, _: Array, full_matrices: bool) -> Pull:
+def _right_vectors_rule(result: Any, x: Array, full_matrices: bool) -> Pull:
     u, s, vh = result
-    return lambda g: transpose(_through_left_vectors(transpose(g), transpose(vh), s, transpose(u)))
+
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        reached = None if reached is None else transpose(reached)
+        return transpose(
+            _through_left_vectors(transpose(g), reached, transpose(vh), s, transpose(u))
+        )
+
+    return per_matrix(pull, x, informed=True)
 
 
-_svd = Decomposition(
-    "linalg.svd",
-    lambda result, _, full_matrices: lambda g: _through_left_vectors(g, *result),
-    _singular_values_rule,
-    _right_vectors_rule,
-)
-ops.linalg.svd = lambda x, /, full_matrices=True: _svd(x, full_matrices=full_matrices)
-ops.linalg.svdvals = lambda x, /: _svd(x, full_matrices=False)[1]
+_svd = Decomposition("linalg.svd", _left_vectors_rule, _singular_values_rule, _right_vectors_rule)
+
+
+def svd(x: Array, /, full_matrices: bool = True) -> Any:
+    return _svd(x, full_matrices=full_matrices)
+
+
+def svdvals(x: Array, /) -> Array:
+    return _svd(x, full_matrices=False)[1]
 
 
 def _over_transposed(x: Array, r: Array) -> Array:
-    return transpose(ops.linalg.solve(r, transpose(x)))
+    """`x inv(r)ᵀ`, and NaN if a column of `r` depends on those before it."""
+    pivots, columns = ops.linalg.diagonal(plain(r)), ops.sum(abs(plain(r)), -2)
+    dependent = ops.any(abs(pivots) <= columns * rounding_of(r), axis=-1)[..., None, None]
+    regular = ops.where(dependent, diagonal_matrix(ops.ones_like(pivots)), r)
+    return transpose(ops.linalg.solve(regular, transpose(x))) * nan_where(dependent, r)
 
 
 def _orthogonal_rule(result: Any, x: Array, mode: str) -> Pull:
@@ -135,21 +197,23 @@ def _orthogonal_rule(result: Any, x: Array, mode: str) -> Pull:
         g = _first_columns(g, count, "qr with mode='complete'")
         return _over_transposed(g - chain(q, _mirrored(chain(transpose(g), q))), r)
 
-    return pull
+    return per_matrix(pull, x)
 
 
 def _triangular_rule(result: Any, x: Array, mode: str) -> Pull:
     count = x.shape[-1]
     q, r = result[0][..., :count], result[1][..., :count, :]
-    return lambda g: _over_transposed(
-        chain(q, _mirrored(chain(r, transpose(ops.triu(g[..., :count, :]))))), r
-    )
+
+    def pull(g: Array) -> Array:
+        inner = chain(r, transpose(ops.triu(g[..., :count, :])))
+        return _over_transposed(chain(q, _mirrored(inner)), r)
+
+    return per_matrix(pull, x)
 
 
 _qr = Decomposition("linalg.qr", _orthogonal_rule, _triangular_rule)
 
 
-@into(ops.linalg)
 def qr(x: Array, /, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete"):
         raise NotDifferentiableError(f"qr has no derivative rule for mode={mode!r}")

@@ -9,8 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
+from .. import ops
 from ..primitive import in_work_dtype
-from ..registry import internal, into, no_rule, ops
+from ..refusals import no_rule
+from .shapes import promoted, scalar_if_0d
 
 Label: TypeAlias = str | int
 """A letter, or for an axis under an ellipsis, its place counted from the right."""
@@ -79,11 +81,10 @@ def _contracted(a: _Term, b: _Term, needed: set[Label], sizes: dict[Label, int])
     return _Term(ops.reshape(product, [sizes[label] for label in labels]), labels)
 
 
-@into(internal)
 def einsum(subscripts: str, *operands: Array) -> Array:
     # One operand may give a view, which widening would cut off.
     evaluate = _evaluate if len(operands) == 1 else _evaluate_wide
-    return internal.scalar_if_0d(evaluate(subscripts, *operands))
+    return scalar_if_0d(evaluate(subscripts, *operands))
 
 
 def _evaluate(subscripts: str, *operands: Array) -> Array:
@@ -92,7 +93,7 @@ def _evaluate(subscripts: str, *operands: Array) -> Array:
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     if inputs.count(",") + 1 != len(operands):
         raise InvalidArgumentError(f"einsum {subscripts!r} does not fit {len(operands)} operands")
-    pairs = zip(internal.as_arrays(operands), inputs.split(","), strict=True)
+    pairs = zip(promoted(operands), inputs.split(","), strict=True)
     terms = [_Term(array, _labels(text, array.ndim)) for array, text in pairs]
     wanted = _output_labels(output if arrow else None, terms)
     sizes: dict[Label, int] = {}

@@ -7,15 +7,16 @@ import numpy as np
 from ... import _scalars
 from ..._backends import check_row_indices
 from ..._errors import InvalidArgumentError
+from ..._ext.tape import Deferred
 from ..._libraries import Array, describe, dtype_name, find_library, is_integer
 from ..._sparse import SparseRows, as_row_indices, listed_indices
-from ..backward import Deferred, Total
-from ..graph import Memory
+from .. import ops
+from ..backward import Total
+from ..graph import Flow, Memory
 from ..primitive import Primitive, in_work_dtype
-from ..registry import internal, ops
 from ..traced import Traced, library_for, plain
 from .helpers import arange_like, floating
-from .indexing import RowIndex, Scattered, sum_into_rows
+from .scatter import RowIndex, Scattered, sum_into_rows
 
 
 class Ids(NamedTuple):
@@ -74,7 +75,11 @@ def _look_up(table: Array, ids: Ids) -> Array:
 
 
 _lookup = Primitive(
-    _look_up, lambda _, table, ids: lambda g: _Rows(ids, g), memory=Memory.VIEW, moves=True
+    _look_up,
+    lambda _, table, ids: lambda g: _Rows(ids, g),
+    memory=Memory.VIEW,
+    flow=Flow.SELECTION,
+    moves=True,
 )
 
 
@@ -168,7 +173,7 @@ def _pooled(
 
     if weights is not None:
         factors = spread(ops.astype(weights, rows.dtype, copy=False))
-        factors = factors if ids.kept is None else internal.masked(factors, spread(ids.kept))
+        factors = factors if ids.kept is None else ops.masked(factors, spread(ids.kept))
         rows = ops.multiply(rows, factors)
     if not mean:
         return pool(rows)

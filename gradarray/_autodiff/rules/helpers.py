@@ -1,20 +1,24 @@
 """Small things that many rules need."""
 
 import functools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import array_api_compat
 import numpy as np
 
 from ..._errors import InvalidArgumentError
-from ..._libraries import FLOATS, NUMPY, Array, find_library
+from ..._ext.tape import Structured
+from ..._libraries import FLOATS, NUMPY, PRECISIONS, Array, Library, find_library
 from ..._libraries.fused import Fused, fused_for
+from .. import ops
 from ..graph import Pull
-from ..registry import ops
-from ..traced import Traced, library_for, plain, size_of
+from ..traced import Traced, library_for, plain
 
 Axis: TypeAlias = int | Sequence[int] | None
+Axes: TypeAlias = tuple[int, ...]
 
 
 def identity(g: Array) -> Array:
@@ -32,6 +36,12 @@ def is_flat(*_: Any, **__: Any) -> Pull:
 
 def fused(x: Array) -> Fused:
     return fused_for(NUMPY if type(x) is np.ndarray else library_for(x))
+
+
+@functools.cache
+def standard_namespace(library: Library) -> Any:
+    """The library's own namespace, wrapped wherever it departs from the standard."""
+    return array_api_compat.array_namespace(library.xp.zeros(()))
 
 
 def axis_in(axis: int, ndim: int) -> int:
@@ -61,6 +71,23 @@ def kept_shape(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
+def restorer(x: Array, axes: Axes) -> Callable[[Array], Array]:
+    """A function that puts the reduced axes back, with size 1."""
+    shape = kept_shape(x.shape, axes)
+    return lambda y: y if y.shape == shape else ops.reshape(y, shape)
+
+
+def per_matrix(pull: Callable[..., Array], x: Array, informed: bool = False) -> Pull:
+    """The pull of a function that treats each matrix of the batch `x` on its own."""
+    batch = x.ndim - 2
+
+    def spread(reached: Array) -> Array:
+        inner = tuple(range(batch, reached.ndim))
+        return (ops.any(reached, axis=inner) if inner else reached)[..., None, None]
+
+    return Structured(pull, spread, informed)
+
+
 def with_leading_axes(x: Array, ndim: int) -> Array:
     return ops.reshape(x, (*[1] * (ndim - x.ndim), *x.shape))
 
@@ -72,12 +99,15 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 
 def arange_like(count: int, like: Array) -> Array:
     library = library_for(like)
-    return library.xp.arange(count, device=library.device(plain(like)))
+    return library.xp.arange(count, device=like.device)
 
 
-def positions_like(x: Array) -> Array:
-    """Each element's place in C order."""
-    return library_for(x).xp.reshape(arange_like(size_of(x), x), tuple(x.shape))
+def open_grid(shape: tuple[int, ...], like: Array) -> list[Array]:
+    """The positions along each axis, shaped to broadcast against each other."""
+    return [
+        ops.reshape(arange_like(size, like), (size, *[1] * (len(shape) - axis - 1)))
+        for axis, size in enumerate(shape)
+    ]
 
 
 def transpose(x: Array) -> Array:
@@ -92,6 +122,16 @@ def chain(*matrices: Array) -> Array:
 def nonzero_or_one(x: Array) -> Array:
     """A divisor for a numerator that is 0 wherever `x` is."""
     return ops.where(x == 0, 1.0, x)
+
+
+def nan_where(mask: Array, like: Array) -> Array:
+    """A factor of NaN or 1. Unlike choosing NaN, multiplying by it reaches higher derivatives."""
+    return ops.where(mask, math.nan, ops.ones_like(mask, dtype=like.dtype))
+
+
+def rounding_of(x: Array) -> float:
+    """The relative size below which a difference is taken for accumulated rounding."""
+    return PRECISIONS.get(library_for(x).dtype_name(x.dtype), 0.0) ** 0.75
 
 
 def floating(name: str, x: Any) -> Array:

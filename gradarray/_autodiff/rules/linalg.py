@@ -1,114 +1,176 @@
-"""Inverses, determinants, diagonals and norms."""
+"""Inverses, determinants and diagonals."""
 
 import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from ..._errors import InvalidArgumentError
+from ..._ext.tape import Structured
 from ..._libraries import Array
-from ..graph import Memory, Pull
+from .. import ops
+from ..graph import Flow, Memory, Pull
 from ..primitive import Decomposition, Primitive, in_work_dtype
-from ..registry import internal, into, ops
 from ..traced import Traced, library_for, plain, size_of
-from .helpers import Axis, arange_like, axes_in, chain, fused, nonzero_or_one, transpose
-from .indexing import sum_into_rows
-from .reductions import Axes, product_of_others, restorer
+from ..writes import view
+from .elementwise import singular
+from .helpers import arange_like, chain, fused, nan_where, per_matrix, rounding_of, transpose
+from .reductions import product_of_others
+from .scatter import Index, scatter
+from .shapes import as_arrays, swapaxes
 
 
-@into(internal)
+def identity_mask(size: int, like: Array) -> Array:
+    places = arange_like(size, like)
+    return places[:, None] == places
+
+
 def diagonal_matrix(x: Array) -> Array:
     """Matrices with the last axis of `x` on their diagonals."""
-    places = arange_like(x.shape[-1], x)
-    return internal.masked(x[..., None], places[:, None] == places)
+    return ops.masked(x[..., None], identity_mask(x.shape[-1], x))
 
 
 def _diagonal_rule(y: Array, x: Array, offset: int) -> Pull:
     *batch, height, width = x.shape
-    row, column = max(-offset, 0), max(offset, 0)
-    places = arange_like(y.shape[-1], x) * (width + 1) + (row * width + column)
-
-    def pull(g: Array) -> Array:
-        flat = sum_into_rows(ops.moveaxis(g, -1, 0), places, height * width)
-        return ops.reshape(ops.moveaxis(flat, 0, -1), (*batch, height, width))
-
-    return pull
+    start = max(-offset, 0) * width + max(offset, 0)
+    stop = start + (y.shape[-1] - 1) * (width + 1) + 1
+    at = Index((..., slice(start, stop, width + 1) if y.shape[-1] else slice(0, 0)), repeats=False)
+    return lambda g: ops.reshape(scatter(g, at, (*batch, height * width)), (*batch, height, width))
 
 
 _diagonal = Primitive(
     lambda x, offset: library_for(x).xp.linalg.diagonal(x, offset=offset),
     _diagonal_rule,
     memory=Memory.VIEW,
+    flow=Flow.SELECTION,
     moves=True,
 )
 
 
-@into(ops.linalg)
 def diagonal(x: Array, /, offset: int = 0) -> Array:
-    return internal.view(lambda x: _diagonal(x, offset=offset), x)
+    return view(lambda x: _diagonal(x, offset=operator.index(offset)), x)
 
 
-@into(ops.linalg)
 def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
     return ops.sum(diagonal(x, offset), -1, dtype=dtype)
 
 
-ops.linalg.inv = inv = Primitive(
-    "linalg.inv", lambda y, _: lambda g: -chain(transpose(y), g, transpose(y))
+inv = Primitive(
+    "linalg.inv", lambda y, x: per_matrix(lambda g: -chain(transpose(y), g, transpose(y)), x)
 )
+
+
+def _reached_columns(reached: Array) -> Array:
+    return ops.any(reached, axis=-2, keepdims=True)
+
+
+def _solve_matrix_rule(y: Array, a: Array, _: Array) -> Pull:
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        used = y if reached is None else ops.masked(y, _reached_columns(reached))
+        return chain(-_solve(transpose(a), g), transpose(used))
+
+    return per_matrix(pull, y, informed=True)
+
+
 _solve: Primitive = Primitive(
     "linalg.solve",
-    lambda y, a, b: lambda g: chain(-_solve(transpose(a), g), transpose(y)),
-    lambda y, a, b: lambda g: _solve(transpose(a), g),
+    _solve_matrix_rule,
+    lambda y, a, b: Structured(lambda g: _solve(transpose(a), g), _reached_columns),
 )
 
 
-@into(ops.linalg)
 def solve(x1: Array, x2: Array, /) -> Array:
-    x1, x2 = internal.as_arrays([x1, x2])
-    if x1.dtype != x2.dtype:
-        dtype = ops.result_type(x1, x2)
-        x1, x2 = ops.astype(x1, dtype, copy=False), ops.astype(x2, dtype, copy=False)
-    return _solve(x1, x2[:, None])[..., 0] if x2.ndim == 1 else _solve(x1, x2)
+    a, b = as_arrays([x1, x2])
+    if a.dtype != b.dtype:
+        dtype = ops.result_type(a, b)
+        a, b = ops.astype(a, dtype, copy=False), ops.astype(b, dtype, copy=False)
+    columns = b[:, None] if b.ndim == 1 else b
+    if a.shape[:-2] != columns.shape[:-2]:
+        # CuPy does not broadcast the batch, and torch would take some matrices for vectors.
+        batch = np.broadcast_shapes(tuple(a.shape[:-2]), tuple(columns.shape[:-2]))
+        a, columns = (ops.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, columns))
+    return _solve(a, columns)[..., 0] if b.ndim == 1 else _solve(a, columns)
 
 
-def _cofactors(x: Array, determinant: Array) -> Array:
+def _signed_svd(x: Array) -> tuple[Array, Array, Array, Array]:
+    u, s, vh = ops.linalg.svd(x)
+    return u, s, vh, (det(u) * det(vh))[..., None, None]
+
+
+def _cofactor_matrix(x: Array, determinant: Array) -> Array:
+    """det(x) inv(x)ᵀ, which the SVD gives where x is singular, or so to rounding."""
+    limits = library_for(x).xp.finfo(x.dtype)
+    if not size_of(x) or ops.all(abs(determinant) > limits.smallest_normal / limits.eps):
+        inverse = transpose(inv(x))
+        # This is the determinant's condition number. It does not depend on the scale of any row.
+        if ops.all(ops.sum(abs(x * inverse), (-2, -1)) < limits.eps**-0.5):
+            return inverse * determinant[..., None, None]
+    finite = ops.all(ops.isfinite(x), axis=(-2, -1), keepdims=True)
+    u, s, vh, sign = _signed_svd(ops.masked(x, finite))
+    cofactors = chain(u * product_of_others(s, (s.ndim - 1,))[..., None, :], vh) * sign
+    return ops.where(finite, cofactors, math.nan)
+
+
+def _cofactors_rule(_: Array, x: Array, determinant: Array) -> Pull:
+    def pull(g: Array) -> Array:
+        # In the basis of the singular vectors, with p[i, j] the product of all values but those
+        # two, the derivative along d is -p dᵀ off the diagonal and p diag(d) on it.
+        u, s, vh, sign = _signed_svd(x)
+        eye = identity_mask(s.shape[-1], s)
+        p = ops.masked(product_of_others(ops.where(eye, 1.0, s[..., None, :]), (s.ndim,)), ~eye)
+        d = chain(transpose(u), g, transpose(vh))
+        on_diagonal = diagonal_matrix(ops.sum(diagonal(d)[..., None, :] * p, -1))
+        return chain(u, on_diagonal - transpose(d) * p, vh) * sign
+
+    return per_matrix(pull, x)
+
+
+_cofactors = Primitive(_cofactor_matrix, _cofactors_rule)
+
+
+def _minors(x: Array) -> Array:
+    """The cofactors as signed determinants, which have derivatives of every order everywhere."""
     size = x.shape[-1]
-    if not ops.any(determinant == 0):
-        return transpose(inv(x)) * determinant[..., None, None]
-    if type(x) is not Traced:
-        u, s, vh = ops.linalg.svd(x)
-        scales = product_of_others(s, (s.ndim - 1,)) * (det(u) * det(vh))[..., None]
-        return chain(u * scales[..., None, :], vh)
-    # Singular vectors may have no derivative here, but minors do.
     places, fewer = arange_like(size, x), arange_like(size - 1, x)
     others = fewer + ops.astype(fewer >= places[:, None], places.dtype)
-    minors = internal.swapaxes(ops.take(ops.take(x, others, axis=-2), others, axis=-1), -3, -2)
+    minors = swapaxes(ops.take(ops.take(x, others, axis=-2), others, axis=-1), -3, -2)
     return det(minors) * ops.astype(1 - 2 * ((places[:, None] + places) % 2), x.dtype)
 
 
-ops.linalg.det = det = Primitive(
-    "linalg.det", lambda y, x: lambda g: g[..., None, None] * _cofactors(x, y)
-)
+def _determinant_rule(y: Array, x: Array) -> Pull:
+    # For a third derivative the singular vectors would need one, which they lack at ties.
+    beyond_second = type(x) is Traced and x._node.kind.nested and size_of(x)
+
+    def pull(g: Array) -> Array:
+        cofactors = _minors(x) if beyond_second else _cofactors(x, determinant=plain(y))
+        return g[..., None, None] * cofactors
+
+    return per_matrix(pull, x)
+
+
+det: Primitive = Primitive("linalg.det", _determinant_rule)
 
 
 def _log_determinant_rule(result: Any, x: Array) -> Pull:
-    singular = (result[0] == 0)[..., None, None]
+    is_singular = (result[0] == 0)[..., None, None]
 
     def pull(g: Array) -> Array:
         # A singular matrix has no finite gradient. It must not stop the rest of its batch.
         ones = ops.ones_like(diagonal(plain(x)))
-        inverse = inv(ops.where(singular, diagonal_matrix(ones), x))
-        return g[..., None, None] * ops.where(singular, math.nan, transpose(inverse))
+        inverse = inv(ops.where(is_singular, diagonal_matrix(ones), x))
+        gradient = g[..., None, None] * (transpose(inverse) * nan_where(is_singular, x))
+        return singular(gradient, x, lambda _: is_singular)
 
-    return pull
+    return per_matrix(pull, x)
 
 
-ops.linalg.slogdet = Decomposition(
+slogdet = Decomposition(
     "linalg.slogdet", lambda _, x: lambda g: ops.zeros_like(x), _log_determinant_rule
 )
 
 
-def _pseudoinverse_rule(p: Array, x: Array, **_: Any) -> Pull:
+def _pseudoinverse_rule(p: Array, x: Array, rtol: Any) -> Pull:
     def pull(g: Array) -> Array:
         pt = transpose(p)
         left, right = chain(transpose(g), chain(p, pt)), chain(pt, p, transpose(g))
@@ -116,20 +178,34 @@ def _pseudoinverse_rule(p: Array, x: Array, **_: Any) -> Pull:
             outside = left - chain(x, p, left) + right - chain(right, p, x)
         else:
             outside = left - chain(x, chain(p, left)) + right - chain(right, chain(p, x))
-        return outside - chain(pt, chain(g, pt))
+        gradient = outside - chain(pt, chain(g, pt))
+        return gradient if rtol is None else gradient + _from_truncation(g, x, rtol)
 
-    return pull
+    return per_matrix(pull, x)
+
+
+def _from_truncation(g: Array, x: Array, rtol: Any) -> Array:
+    """The formula for a constant rank takes the singular values that were cut off for zeros."""
+    u, s, vh = ops.linalg.svd(x, full_matrices=False)
+    largest = plain(s)[..., :1]
+    kept = s > largest * (rtol[..., None] if getattr(rtol, "ndim", 0) else rtol)
+    cut = ~kept & (s > largest * rounding_of(x))
+    pairs = kept[..., None] & cut[..., None, :]
+    big, small = ops.where(pairs, s[..., None], 1.0), ops.masked(s[..., None, :], pairs)
+    d = chain(transpose(u), transpose(g), transpose(vh))
+    even = ops.masked((d + transpose(d)) * (small / (2 * big * big * (big - small))), pairs)
+    odd = ops.masked((d - transpose(d)) * (small / (2 * big * big * (big + small))), pairs)
+    correction = chain(u, even + transpose(even) - odd + transpose(odd), vh)
+    return ops.masked(correction, ops.any(pairs, axis=(-2, -1), keepdims=True))
 
 
 _pseudoinverse = Primitive("linalg.pinv", _pseudoinverse_rule)
 
 
-@into(ops.linalg)
 def pinv(x: Array, /, *, rtol: Any = None) -> Array:
-    return _pseudoinverse(x, rtol=plain(rtol))
+    return _pseudoinverse(x, rtol=None if rtol is None else plain(rtol) * 1)
 
 
-@into(ops.linalg)
 def matrix_power(x: Array, n: int, /) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise InvalidArgumentError(f"matrix_power takes square matrices, got {tuple(x.shape)}")
@@ -141,54 +217,9 @@ def matrix_power(x: Array, n: int, /) -> Array:
 @in_work_dtype
 def _matrix_power(x: Array, n: int) -> Array:
     if n == 0:
-        places = arange_like(x.shape[-1], x)
-        ones = places[:, None] == places
-        return ops.where(ones, 1.0, internal.masked(x, ones))
+        ones = identity_mask(x.shape[-1], x)
+        return ops.where(ones, 1.0, ops.masked(x, ones))
     base = result = inv(x) if n < 0 else x
     for bit in f"{abs(operator.index(n)):b}"[1:]:
         result = chain(result, result, base) if bit == "1" else chain(result, result)
     return result
-
-
-def _norm_rule(y: Array, x: Array, axis: Axes, keepdims: bool, ord: float) -> Pull:
-    restore = restorer(x, axis)
-
-    def pull(g: Array) -> Array:
-        ratio = x / restore(nonzero_or_one(y))
-        if ord != 2:
-            size = abs(ratio) if ord > 1 else nonzero_or_one(abs(ratio))
-            ratio = size ** (ord - 1) * ops.sign(plain(x))
-        return restore(g) * ratio
-
-    return pull
-
-
-_norm = Primitive("linalg.vector_norm", _norm_rule)
-
-
-@into(ops.linalg)
-def vector_norm(x: Array, /, *, axis: Axis = None, keepdims: bool = False, ord: float = 2) -> Array:
-    axes = axes_in(axis, x.ndim)
-    if ord == 0:
-        return ops.sum(ops.sign(abs(x)), axes, keepdims=keepdims)
-    if ord == 1 or not axes or not size_of(x):
-        return ops.sum(abs(x), axes, keepdims=keepdims)
-    if math.isinf(ord):
-        return (ops.max if ord > 0 else ops.min)(abs(x), axes, keepdims=keepdims)
-    return _norm(x, axis=axes, keepdims=keepdims, ord=ord)
-
-
-@into(ops.linalg)
-@in_work_dtype
-def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
-    if ord == "fro":
-        return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
-    if ord in ("nuc", 2, -2):
-        # A singular value is a norm itself, so has derivative 0 at 0.
-        sizes = abs(ops.linalg.svdvals(x))
-    elif ord in (1, -1, math.inf, -math.inf):
-        sizes = ops.sum(abs(x), -2 if abs(ord) == 1 else -1)
-    else:
-        raise InvalidArgumentError(f"ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
-    norm = (ops.sum if ord == "nuc" else ops.max if ord > 0 else ops.min)(sizes, -1)
-    return norm[..., None, None] if keepdims else norm

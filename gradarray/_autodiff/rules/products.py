@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import InvalidArgumentError
+from ..._ext.tape import Structured
 from ..._libraries import Array
+from .. import ops
 from ..graph import Pull
-from ..primitive import Primitive, in_work_dtype
-from ..registry import internal, into, ops
-from ..traced import Traced, library_for, plain
+from ..primitive import Primitive, Rule, in_work_dtype
+from ..traced import Traced, is_float, library_for, nodes_of, plain
+from ..unchanged import COPIED_BYTES, Fingerprint
 from .helpers import axes_in, fused, transpose
+from .shapes import as_arrays, ravel
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -34,31 +37,88 @@ def _is_transposed(x: Array) -> bool:
     return x.ndim == 2 and fused(x).is_column_major(plain(x))
 
 
-def _left_rule(_: Array, a: Array, b: Array) -> Pull:
+def _left_pull(g: Array, b: Array, ndim: int, transposed: bool) -> Array:
     if b.ndim == 1:
-        return lambda g: g[..., None] * b
-    if a.ndim == 1:
-        return lambda g: _matmul(b, g[..., None])[..., 0]
-    transposed = _is_transposed(a)
-    return lambda g: _times(g, transpose(b), transposed)
+        return g[..., None] * b
+    return _matmul(b, g[..., None])[..., 0] if ndim == 1 else _times(g, transpose(b), transposed)
 
 
-def _right_rule(_: Array, a: Array, b: Array) -> Pull:
+def _right_pull(g: Array, a: Array, ndim: int, transposed: bool) -> Array:
     if a.ndim == 1:
-        return (lambda g: g * a) if b.ndim == 1 else lambda g: g[..., None, :] * a[:, None]
-    if b.ndim == 1:
-        return lambda g: _matmul(internal.ravel(g), _rows(a))
-    if b.ndim > 2:
-        return lambda g: _times(transpose(a), g, False)
+        return g * a if ndim == 1 else g[..., None, :] * a[:, None]
+    if ndim == 1:
+        return _matmul(ravel(g), _rows(a))
+    if ndim > 2:
+        return _times(transpose(a), g, False)
     # One large product, rather than one for each matrix of a batch and then their sum.
-    transposed = _is_transposed(b)
-    return lambda g: _times(transpose(_rows(a)), _rows(g), transposed)
+    return _times(transpose(_rows(a)), _rows(g), transposed)
 
 
-_matmul = Primitive(_product, _left_rule, _right_rule)
-_sparse_times: Primitive = Primitive(
-    lambda x, matrix: matrix @ x, lambda _, x, matrix: lambda g: _sparse_times(g, matrix=matrix.T)
-)
+def _in_use(reached: Array, shape: tuple[int, ...], other_ndim: int, left: bool) -> Array:
+    """The rows of the left factor, or the columns of the right one, that reach the result."""
+    if len(shape) == 1:
+        return ops.any(reached)
+    if other_ndim == 1:
+        lines = reached[..., None] if left else reached[..., None, :]
+    else:
+        lines = ops.any(reached, axis=-1 if left else -2, keepdims=True)
+    added = lines.ndim - len(shape)
+    shared = [added + axis for axis, size in enumerate(shape[:-2]) if size == 1]
+    if added or shared:
+        lines = ops.any(lines, axis=(*range(added), *shared), keepdims=True)
+    return ops.reshape(lines, lines.shape[added:])
+
+
+def _factor_rule(left: bool) -> Rule:
+    def rule(_: Array, a: Array, b: Array) -> Pull:
+        own, other = (a, b) if left else (b, a)
+        shape, transposed = tuple(own.shape), _is_transposed(own)
+
+        def pull(g: Array, reached: Array | None = None) -> Array:
+            factor = (
+                other if other.dtype == g.dtype or is_float(other) else ops.astype(other, g.dtype)
+            )
+            if reached is not None:
+                factor = ops.masked(factor, _in_use(reached, factor.shape, len(shape), not left))
+            return (_left_pull if left else _right_pull)(g, factor, len(shape), transposed)
+
+        return Structured(pull, lambda reached: _in_use(reached, shape, other.ndim, left), True)
+
+    return rule
+
+
+_matmul = Primitive(_product, _factor_rule(left=True), _factor_rule(left=False))
+
+
+def _sparse_rule(_: Array, x: Array, matrix: Any) -> Pull:
+    def used_rows(reached: Array) -> Any:
+        rows = reached if reached.ndim == 1 else reached.any(1)
+        return matrix.tocsr()[rows], rows
+
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        if reached is None:
+            return _sparse_times(g, matrix=matrix.T)
+        part, rows = used_rows(reached)
+        return _sparse_times(g[rows], matrix=part.T)
+
+    def spread(reached: Array) -> Array:
+        return (matrix != 0).T.astype(float) @ reached.astype(float) != 0
+
+    return Structured(pull, spread, informed=True)
+
+
+_sparse_times: Primitive = Primitive(lambda x, matrix: matrix @ x, _sparse_rule)
+
+
+def _sparse_product(matrix: Any, x: Array) -> Array:
+    """The matrix is protected as a dense operand is."""
+    if matrix.format not in ("csr", "csc", "coo") or matrix.data.nbytes <= COPIED_BYTES:
+        return _sparse_times(x, matrix=matrix.copy())
+    product = _sparse_times(x, matrix=matrix)
+    parts = matrix.data, *(matrix.coords if matrix.format == "coo" else [matrix.indices])
+    for node in nodes_of(product):
+        node.fingerprints = [Fingerprint(part, "a sparse matrix's array") for part in parts]
+    return product
 
 
 def _is_sparse_matrix(value: Any) -> bool:
@@ -66,20 +126,16 @@ def _is_sparse_matrix(value: Any) -> bool:
     return sparse is not None and isinstance(value, sparse.sparray | sparse.spmatrix)
 
 
-@into(ops)
-@into(ops.linalg)
 def matmul(x1: Array, x2: Array, /) -> Array:
     if type(x1) is not Traced and _is_sparse_matrix(x1):
-        return _sparse_times(x2, matrix=x1)
+        return _sparse_product(x1, x2)
     if type(x2) is not Traced and _is_sparse_matrix(x2):
-        return _sparse_times(x1.T, matrix=x2.T).T
+        return _sparse_product(x2.T, x1.T).T
     return _matmul(x1, x2)
 
 
-@into(ops)
-@into(ops.linalg)
 def tensordot(x1: Array, x2: Array, /, axes: int | Sequence[Any] = 2) -> Array:
-    x1, x2 = internal.as_arrays([x1, x2])
+    x1, x2 = as_arrays([x1, x2])
     first, second = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
     first, second = axes_in(first, x1.ndim), axes_in(second, x2.ndim)
     shared = [x1.shape[axis] for axis in first]
@@ -97,29 +153,25 @@ def tensordot(x1: Array, x2: Array, /, axes: int | Sequence[Any] = 2) -> Array:
     return ops.reshape(product, (*outer_left, *outer_right))
 
 
-_vecdot = Primitive(
-    "vecdot",
-    lambda _, a, b: lambda g: g[..., None] * b,
-    lambda _, a, b: lambda g: g[..., None] * a,
-)
+def _along_vectors(other: Array) -> Pull:
+    return Structured(lambda g: g[..., None] * other, lambda reached: reached[..., None])
 
 
-@into(ops)
-@into(ops.linalg)
+_vecdot = Primitive("vecdot", lambda _, a, b: _along_vectors(b), lambda _, a, b: _along_vectors(a))
+
+
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     if axis != -1:
         x1, x2 = ops.moveaxis(x1, axis, -1), ops.moveaxis(x2, axis, -1)
     return _vecdot(x1, x2)
 
 
-@into(ops.linalg)
 def outer(x1: Array, x2: Array, /) -> Array:
     if x1.ndim != 1 or x2.ndim != 1:
         raise InvalidArgumentError(f"outer takes vectors, got {x1.ndim} and {x2.ndim} dimensions")
-    return _matmul(x1[:, None], x2[None, :])
+    return ops.multiply(x1[:, None], x2[None, :])
 
 
-@into(ops.linalg)
 @in_work_dtype
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     a, b = ops.moveaxis(x1, axis, -1), ops.moveaxis(x2, axis, -1)

@@ -5,20 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._errors import InvalidArgumentError
+from ..._ext.tape import Structured
 from ..._libraries import Array
-from ..graph import Memory, Pull
+from .. import ops
+from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive
-from ..registry import internal, ops
-from ..traced import plain
-from .helpers import Axis, along, axes_in, axis_in, fused, kept_shape, nonzero_or_one
+from ..traced import plain, size_of
+from .elementwise import is_zero, singular
+from .helpers import Axes, Axis, along, axes_in, axis_in, fused, restorer
+from .norms import over_norm
 
-Axes = tuple[int, ...]
-
-
-def restorer(x: Array, axes: Axes) -> Callable[[Array], Array]:
-    """A function that puts the reduced axes back, with size 1."""
-    shape = kept_shape(x.shape, axes)
-    return lambda y: y if y.shape == shape else ops.reshape(y, shape)
+Reduction = Callable[..., Array]
 
 
 def _count(x: Array, axes: Axes) -> int:
@@ -41,14 +38,14 @@ def _extreme_rule(y: Array, x: Array, axis: Axes, keepdims: bool) -> Pull:
     def pull(g: Array) -> Array:
         chosen = (x == restore(y)) | (x != x)
         ties = ops.sum(ops.astype(chosen, g.dtype), axis=axis, keepdims=True)
-        return internal.masked(restore(g) / ties, chosen)
+        return ops.masked(restore(g) / ties, chosen)
 
     return pull
 
 
 def _product_rule(_: Array, x: Array, axis: Axes, keepdims: bool) -> Pull:
     restore = restorer(x, axis)
-    return lambda g: restore(g) * product_of_others(x, axis)
+    return Structured(lambda g: restore(g) * product_of_others(x, axis), restore)
 
 
 def product_of_others(x: Array, axes: Axes) -> Array:
@@ -64,17 +61,34 @@ def _products_before(x: Array) -> Array:
     return cumulative_prod(x, axis=-1, include_initial=True)[..., :-1]
 
 
+def _deviations(x: Array, axes: Axes) -> Array:
+    """From the mean. Taking off the first value first makes them exactly 0 if all are equal."""
+    if size_of(x):
+        x = x - plain(x)[(*(slice(0, 1) if a in axes else slice(None) for a in range(x.ndim)), ...)]
+    return x - mean(x, axis=axes, keepdims=True)
+
+
 def _variance_rule(_: Array, x: Array, axis: Axes, keepdims: bool, correction: float) -> Pull:
     restore, freedom = restorer(x, axis), max(_count(x, axis) - correction, 0)
-    return lambda g: restore(g * 2 / freedom) * (x - ops.mean(x, axis=axis, keepdims=True))
+    return Structured(lambda g: restore(g * 2 / freedom) * _deviations(x, axis), restore)
 
 
-def _deviation_rule(y: Array, x: Array, **options: Any) -> Pull:
-    pull = _variance_rule(y, x, **options)
-    return lambda g: pull(internal.masked(g / nonzero_or_one(y + y), y != 0))
+def _deviation_rule(y: Array, x: Array, axis: Axes, keepdims: bool, correction: float) -> Pull:
+    restore, freedom = restorer(x, axis), max(_count(x, axis) - correction, 0)
+
+    def pull(g: Array) -> Array:
+        if not size_of(x):
+            return ops.zeros_like(x)
+        deviations = _deviations(x, axis)
+        norm = ops.sqrt(sum_over(deviations * deviations, axis=axis, keepdims=True))
+        direction = over_norm(deviations, norm, axis)
+        is_constant = ops.all(is_zero(deviations), axis=axis, keepdims=True)
+        return singular(restore(g), restore(y), lambda _: is_constant) * direction / freedom**0.5
+
+    return Structured(pull, restore)
 
 
-def _reduction(primitive: Primitive) -> Callable[..., Array]:
+def _reduction(primitive: Primitive) -> Reduction:
     def reduce(x: Array, /, axis: Axis = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
         x = x if dtype is None else ops.astype(x, dtype, copy=False)
         return primitive(x, axis=axes_in(axis, x.ndim), keepdims=keepdims)
@@ -82,22 +96,27 @@ def _reduction(primitive: Primitive) -> Callable[..., Array]:
     return reduce
 
 
-def _spread(primitive: Primitive) -> Callable[..., Array]:
+def _spread(primitive: Primitive) -> Reduction:
     return lambda x, /, axis=None, *, correction=0, keepdims=False: primitive(
         x, axis=axes_in(axis, x.ndim), keepdims=keepdims, correction=correction
     )
 
 
-internal.sum = Primitive(
-    lambda x, axis, keepdims: fused(x).sum(x, axis, keepdims), _sum_rule, memory=Memory.BORROWED
+sum_over = Primitive(
+    lambda x, axis, keepdims: fused(x).sum(x, axis, keepdims),
+    _sum_rule,
+    memory=Memory.BORROWED,
+    flow=Flow.LINEAR,
 )
-ops.sum = _reduction(internal.sum)
-ops.mean = _reduction(Primitive("mean", _mean_rule, memory=Memory.BORROWED))
-ops.max = _reduction(Primitive("max", _extreme_rule))
-ops.min = _reduction(Primitive("min", _extreme_rule))
-ops.prod = _reduction(Primitive("prod", _product_rule))
-ops.var = _spread(Primitive("var", _variance_rule))
-ops.std = _spread(Primitive("std", _deviation_rule))
+sum_: Reduction = _reduction(sum_over)
+mean: Reduction = _reduction(
+    Primitive("mean", _mean_rule, memory=Memory.BORROWED, flow=Flow.LINEAR)
+)
+max_: Reduction = _reduction(Primitive("max", _extreme_rule, flow=Flow.SELECTION))
+min_: Reduction = _reduction(Primitive("min", _extreme_rule, flow=Flow.SELECTION))
+prod: Reduction = _reduction(Primitive("prod", _product_rule))
+var: Reduction = _spread(Primitive("var", _variance_rule))
+std: Reduction = _spread(Primitive("std", _deviation_rule))
 
 
 def _running_sum_rule(_: Array, x: Array, axis: int) -> Pull:
@@ -105,27 +124,34 @@ def _running_sum_rule(_: Array, x: Array, axis: int) -> Pull:
 
 
 def _running_product_rule(_: Array, x: Array, axis: int) -> Pull:
-    def pull(g: Array) -> Array:
+    def spread(reached: Array) -> Array:
+        counts = ops.flip(ops.astype(reached, x.dtype), axis)
+        return ops.flip(_running_sum(counts, axis=axis), axis) != 0
+
+    def pull(g: Array, reached: Array | None = None) -> Array:
+        used = x if reached is None else ops.where(spread(reached), x, 1.0)
         # r[i] = g[i] + x[i + 1] r[i + 1], solved by doubling, so nothing is divided by a zero.
-        r, factors = ops.moveaxis(g, axis, -1), ops.moveaxis(x, axis, -1)
-        length, reach = r.shape[-1], 1
+        r, factors = ops.moveaxis(g, axis, -1), ops.moveaxis(used, axis, -1)
+        length, span = r.shape[-1], 1
         links = factors[..., min(1, length) :]
-        while reach < length:
-            head = ops.add(r[..., :-reach], r[..., reach:] * links)
-            r = ops.concat([head, r[..., -reach:]], axis=-1)
-            if 2 * reach < length:
-                links = links[..., :-reach] * links[..., reach:]
-            reach *= 2
+        while span < length:
+            head = ops.add(r[..., :-span], r[..., span:] * links)
+            r = ops.concat([head, r[..., -span:]], axis=-1)
+            if 2 * span < length:
+                links = links[..., :-span] * links[..., span:]
+            span *= 2
         return ops.moveaxis(r * _products_before(factors), -1, axis)
 
-    return pull
+    return Structured(pull, spread, informed=True)
 
 
-_running_sum = Primitive("cumulative_sum", _running_sum_rule, memory=Memory.BORROWED)
+_running_sum = Primitive(
+    "cumulative_sum", _running_sum_rule, memory=Memory.BORROWED, flow=Flow.LINEAR
+)
 _running_product = Primitive("cumulative_prod", _running_product_rule)
 
 
-def _cumulative(primitive: Primitive, empty: Callable[..., Array]) -> Callable[..., Array]:
+def _cumulative(primitive: Primitive, empty: Reduction) -> Reduction:
     def accumulate(
         x: Array, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
     ) -> Array:
@@ -144,5 +170,5 @@ def _cumulative(primitive: Primitive, empty: Callable[..., Array]) -> Callable[.
     return accumulate
 
 
-ops.cumulative_sum = _cumulative(_running_sum, ops.sum)
-ops.cumulative_prod = cumulative_prod = _cumulative(_running_product, ops.prod)
+cumulative_sum: Reduction = _cumulative(_running_sum, sum_)
+cumulative_prod: Reduction = _cumulative(_running_product, prod)

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._libraries import Array
-from ..namespace import standard_namespace
+from .. import ops
+from ..graph import Flow
 from ..primitive import Primitive, like_tuple
-from ..registry import internal, ops
 from ..traced import library_for, plain
-from .indexing import sum_into_rows
+from .helpers import standard_namespace
+from .scatter import sum_into_rows
+from .shapes import ravel
 
 
 def _shares(g: Array, groups: Array, count: int, dtype: Any) -> Array:
@@ -20,6 +22,7 @@ def _shares(g: Array, groups: Array, count: int, dtype: Any) -> Array:
 _grouped = Primitive(
     lambda x, values, groups: values,
     lambda y, x, values, groups: lambda g: _shares(g, groups, values.shape[0], g.dtype),
+    flow=Flow.LINEAR,
     moves=True,
 )
 
@@ -28,7 +31,7 @@ def _unique(name: str) -> Callable[[Array], Any]:
     def unique(x: Array, /) -> Any:
         xp = standard_namespace(library_for(x))
         values, groups = xp.unique_inverse(plain(x))
-        traced = _grouped(internal.ravel(x), values=values, groups=internal.ravel(groups))
+        traced = _grouped(ravel(x), values=values, groups=ravel(groups))
         if name == "unique_values":
             return traced
         result = getattr(xp, name)(plain(x))
@@ -37,5 +40,5 @@ def _unique(name: str) -> Callable[[Array], Any]:
     return unique
 
 
-for _name in ("unique_all", "unique_counts", "unique_inverse", "unique_values"):
-    setattr(ops, _name, _unique(_name))
+unique_all, unique_counts = _unique("unique_all"), _unique("unique_counts")
+unique_inverse, unique_values = _unique("unique_inverse"), _unique("unique_values")

@@ -1,19 +1,23 @@
 """Functions that rearrange, join and repeat."""
 
+import functools
 import itertools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import NUMPY, Array
-from ..graph import Memory, Pull
+from .. import ops
+from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive, Variadic, in_one_library
-from ..registry import internal, into, ops
-from ..traced import library_for, plain, size_of
+from ..traced import library_for, size_of
+from ..writes import template_of, view
 from .helpers import Axis, along, arange_like, as_tuple, axes_in, axis_in, passes_gradient
+from .scatter import copy_of
 
 
 def _reshape_rule(_: Array, x: Array, shape: Any) -> Pull:
@@ -26,80 +30,58 @@ def _permute_rule(_: Array, x: Array, axes: tuple[int, ...]) -> Pull:
     return lambda g: _permute(g, axes=inverse)
 
 
-_reshape = Primitive(
-    lambda x, shape: library_for(x).xp.reshape(x, shape),
-    _reshape_rule,
-    memory=Memory.VIEW,
-    moves=True,
-)
-_permute = Primitive(
-    lambda x, axes: library_for(x).xp.permute_dims(x, axes),
-    _permute_rule,
-    memory=Memory.VIEW,
-    moves=True,
-)
-_broadcast = Primitive(
-    lambda x, shape: library_for(x).xp.broadcast_to(x, shape), passes_gradient, moves=True
+_moving = functools.partial(Primitive, memory=Memory.VIEW, flow=Flow.LINEAR, moves=True)
+
+_reshape = _moving(lambda x, shape: library_for(x).xp.reshape(x, shape), _reshape_rule)
+_permute = _moving(lambda x, axes: library_for(x).xp.permute_dims(x, axes), _permute_rule)
+_broadcast = _moving(
+    lambda x, shape: library_for(x).xp.broadcast_to(x, shape), passes_gradient, memory=Memory.FRESH
 )
 # A flipped view has negative strides, which a finished gradient should not.
-_flip: Primitive = Primitive(
-    "flip", lambda _, x, axis: lambda g: _flip(g, axis=axis), memory=Memory.BORROWED, moves=True
+_flip: Primitive = _moving(
+    "flip", lambda _, x, axis: lambda g: _flip(g, axis=axis), memory=Memory.BORROWED
 )
-_roll: Primitive = Primitive(
+_roll: Primitive = _moving(
     lambda x, shift, axis: library_for(x).xp.roll(x, shift, axis=axis),
     lambda _, x, shift, axis: lambda g: _roll(g, shift=tuple(-s for s in shift), axis=axis),
-    memory=Memory.VIEW,
-    moves=True,
 )
-_tril: Primitive = Primitive("tril", lambda _, x, k: lambda g: _tril(g, k=k), moves=True)
-_triu: Primitive = Primitive("triu", lambda _, x, k: lambda g: _triu(g, k=k), moves=True)
 
 
-def _copied(x: Array, like: Array | None = None) -> Array:
-    library = library_for(x)
-    if like is None:
-        target = library.xp.empty(x.shape, dtype=x.dtype, device=library.device(x))
-    else:
-        target = library.xp.empty_like(like)
-    return library.assign(target, x, ...)
+def _triangle(name: str) -> Callable[..., Array]:
+    part: Primitive = Primitive(
+        name, lambda _, x, k: lambda g: part(g, k=k), flow=Flow.SELECTION, moves=True
+    )
+    return lambda x, /, k=0: part(x, k=operator.index(k))
 
 
-# A copy in C order, or laid out as the plain array `like`. The layout decides which reshapes
-# are views, and so what a later write reaches.
-internal.copy = Primitive(_copied, passes_gradient, moves=True)
+tril, triu = _triangle("tril"), _triangle("triu")
 
 
-@into(internal)
 def scalar_if_0d(x: Array) -> Array:
     """For results that NumPy gives as scalars, which in-place operators leave alone."""
     return x[()] if not x.ndim and library_for(x) is NUMPY else x
 
 
-@into(internal)
 def contiguous(x: Array) -> Array:
     """`x` if it lies in C order without gaps, and otherwise a copy that does."""
-    layout = library_for(x).layout(plain(x)) if x.ndim else None
-    return x if layout is None or layout.is_contiguous() else internal.copy(x)
+    layout = library_for(x).layout(template_of(x)) if x.ndim else None
+    return x if layout is None or layout.is_contiguous() else copy_of(x)
 
 
-@into(ops)
 def reshape(x: Array, /, shape: Any, *, copy: bool | None = None) -> Array:
     shape = as_tuple(shape)
-    return internal.view(lambda x: _reshape(x, shape=shape), internal.copy(x) if copy else x)
+    return view(lambda x: _reshape(x, shape=shape), copy_of(x) if copy else x)
 
 
-@into(internal)
 def ravel(x: Array) -> Array:
     return reshape(x, (size_of(x),))
 
 
-@into(ops)
 def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     order = axes_in(axes, x.ndim)
-    return internal.view(lambda x: _permute(x, axes=order), x)
+    return view(lambda x: _permute(x, axes=order), x)
 
 
-@into(internal)
 def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     order = list(range(x.ndim))
     first, second = axis_in(axis1, x.ndim), axis_in(axis2, x.ndim)
@@ -107,13 +89,10 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     return permute_dims(x, order)
 
 
-@into(ops)
-@into(ops.linalg)
 def matrix_transpose(x: Array, /) -> Array:
     return swapaxes(x, -2, -1)
 
 
-@into(ops)
 def moveaxis(x: Array, source: Axis, destination: Axis, /) -> Array:
     sources = axes_in(source, x.ndim)
     order = [axis for axis in range(x.ndim) if axis not in sources]
@@ -122,7 +101,6 @@ def moveaxis(x: Array, source: Axis, destination: Axis, /) -> Array:
     return permute_dims(x, order)
 
 
-@into(ops)
 def expand_dims(x: Array, /, axis: Axis = 0) -> Array:
     shape = list(x.shape)
     for place in sorted(axes_in(axis, x.ndim + len(as_tuple(axis)))):
@@ -130,7 +108,6 @@ def expand_dims(x: Array, /, axis: Axis = 0) -> Array:
     return reshape(x, shape)
 
 
-@into(ops)
 def squeeze(x: Array, /, axis: Axis = None) -> Array:
     single = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
     axes = single if axis is None else axes_in(axis, x.ndim)
@@ -139,42 +116,28 @@ def squeeze(x: Array, /, axis: Axis = None) -> Array:
     return reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
-@into(ops)
 def broadcast_to(x: Array, /, shape: Any) -> Array:
     shape = as_tuple(shape)
-    return internal.view(lambda x: _broadcast(x, shape=shape), x)
+    return view(lambda x: _broadcast(x, shape=shape), x)
 
 
-@into(ops)
 def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
-    shaped = as_arrays(arrays)
+    shaped = as_own_arrays(arrays)
     shape = np.broadcast_shapes(*(tuple(x.shape) for x in shaped))
     return tuple(broadcast_to(x, shape) for x in shaped)
 
 
-@into(ops)
 def flip(x: Array, /, axis: Axis = None) -> Array:
     axes = axes_in(axis, x.ndim)
-    return internal.view(lambda x: _flip(x, axis=axes), x)
+    return view(lambda x: _flip(x, axis=axes), x)
 
 
-@into(ops)
 def roll(x: Array, /, shift: Any, axis: Axis = None) -> Array:
     shifts = as_tuple(shift)
     if axis is None:
         return reshape(_roll(ravel(x), shift=(sum(shifts),), axis=(0,)), x.shape)
     axes = as_tuple(axis)
     return _roll(x, shift=shifts * len(axes) if len(shifts) == 1 else shifts, axis=axes)
-
-
-@into(ops)
-def tril(x: Array, /, k: int = 0) -> Array:
-    return _tril(x, k=k)
-
-
-@into(ops)
-def triu(x: Array, /, k: int = 0) -> Array:
-    return _triu(x, k=k)
 
 
 def _concat_rule(position: int, _: Array, __: Any, axis: int, ends: list[int]) -> Pull:
@@ -186,11 +149,11 @@ _concat = Variadic(
     lambda *arrays, axis, ends: library_for(*arrays).xp.concat(arrays, axis=axis),
     _concat_rule,
     memory=Memory.BORROWED,
+    flow=Flow.LINEAR,
     moves=True,
 )
 
 
-@into(internal)
 def as_arrays(values: Sequence[Any]) -> list[Array]:
     """Arrays of one library, from a mix of arrays, lists and numbers."""
     values = list(values)
@@ -198,12 +161,29 @@ def as_arrays(values: Sequence[Any]) -> list[Array]:
         return values
     values = in_one_library(values)
     like = next((x for x in values if hasattr(x, "shape")), np.float64(0))
-    return [x if hasattr(x, "shape") else internal.adopt(x, like) for x in values]
+    return [x if hasattr(x, "shape") else ops.adopt(x, like) for x in values]
 
 
-@into(ops)
+def as_own_arrays(values: Sequence[Any]) -> list[Array]:
+    """`as_arrays`, where NumPy gives each number its own dtype rather than that of the others."""
+    values = list(values)
+    if library_for(*values) is NUMPY:
+        values = [np.asarray(x) if type(x) in (int, float, bool) else x for x in values]
+    return as_arrays(values)
+
+
+def promoted(values: Sequence[Any]) -> list[Array]:
+    """Arrays of one dtype, so that none are combined in a narrower one."""
+    arrays = as_arrays(values)
+    if len({x.dtype for x in arrays}) == 1:
+        return arrays
+    samples = [ops.zeros_like(template_of(x)[(*[slice(0, 0)] * x.ndim, None)][:0]) for x in arrays]
+    dtype = functools.reduce(operator.add, map(ravel, samples)).dtype
+    return [ops.astype(x, dtype, copy=False) for x in arrays]
+
+
 def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
-    arrays = as_arrays(arrays)
+    arrays = as_own_arrays(arrays)
     if axis is None:
         arrays, axis = list(map(ravel, arrays)), 0
     if len({x.ndim for x in arrays}) != 1:
@@ -214,18 +194,15 @@ def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     return _concat(*arrays, axis=axis, ends=ends)
 
 
-@into(ops)
 def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:
-    return concat([expand_dims(x, axis) for x in as_arrays(arrays)], axis=axis)
+    return concat([expand_dims(x, axis) for x in as_own_arrays(arrays)], axis=axis)
 
 
-@into(ops)
 def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     axis = axis_in(axis, x.ndim)
     return tuple(scalar_if_0d(x[along(axis, place)]) for place in range(x.shape[axis]))
 
 
-@into(ops)
 def tile(x: Array, repetitions: Any, /) -> Array:
     counts = as_tuple(repetitions)
     ndim = max(x.ndim, len(counts))
@@ -241,7 +218,6 @@ def tile(x: Array, repetitions: Any, /) -> Array:
     return reshape(copies, list(map(math.prod, pairs)), copy=True)
 
 
-@into(ops)
 def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = ravel(x), 0
@@ -249,7 +225,6 @@ def repeat(x: Array, repeats: Any, /, axis: int | None = None) -> Array:
     return ops.take(x, library_for(x).xp.repeat(places, repeats), axis=axis)
 
 
-@into(ops)
 def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise InvalidArgumentError(f"indexing must be 'xy' or 'ij', got {indexing!r}")
@@ -258,12 +233,11 @@ def meshgrid(*arrays: Array, indexing: str = "xy") -> tuple[Array, ...]:
         axes[:2] = axes[:2][::-1]
     lines = (
         reshape(x, [size_of(x) if other == axis else 1 for other in range(len(arrays))])
-        for x, axis in zip(as_arrays(arrays), axes, strict=True)
+        for x, axis in zip(as_own_arrays(arrays), axes, strict=True)
     )
-    return tuple(map(internal.copy, broadcast_arrays(*lines)))
+    return tuple(map(copy_of, broadcast_arrays(*lines)))
 
 
-@into(ops)
 def diff(x: Array, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
     if n < 0:
         raise InvalidArgumentError(f"n must not be negative, got {n}")

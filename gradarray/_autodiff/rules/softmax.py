@@ -8,14 +8,14 @@ import numpy as np
 from ... import _scalars
 from ..._backends.cpu_softmax import row_exponentials, summed_cross_entropy
 from ..._errors import InvalidArgumentError
+from ..._ext.tape import Structured
 from ..._libraries import FLOATS, Array, find_library
+from .. import ops
 from ..graph import Memory, Pull
 from ..primitive import Primitive, in_work_dtype, record
-from ..registry import internal, ops
 from ..traced import Traced, plain, size_of
 from .embedding import checked_ids
-from .helpers import Axis, arange_like, axes_in, axis_in, floating, fused
-from .reductions import Axes
+from .helpers import Axes, Axis, arange_like, axes_in, axis_in, floating, fused
 
 
 class _Exponentials(NamedTuple):
@@ -46,14 +46,18 @@ def _times_softmax(x: Array, parts: _Exponentials) -> Pull:
     return lambda g: (g / total) * weights
 
 
+def _per_slice(pull: Pull, axes: Axes) -> Pull:
+    return Structured(pull, lambda reached: ops.any(reached, axis=axes, keepdims=True))
+
+
 def _softmax_rule(y: Array, x: Array, parts: _Exponentials) -> Pull:
     axes = parts.axes
-    return lambda g: (g - ops.sum(g * y, axis=axes, keepdims=True)) * y
+    return _per_slice(lambda g: (g - ops.sum(g * y, axis=axes, keepdims=True)) * y, axes)
 
 
 def _log_softmax_rule(_: Array, x: Array, parts: _Exponentials) -> Pull:
     axes, spread = parts.axes, _times_softmax(x, parts)
-    return lambda g: g - spread(ops.sum(g, axis=axes, keepdims=True))
+    return _per_slice(lambda g: g - spread(ops.sum(g, axis=axes, keepdims=True)), axes)
 
 
 _softmax = Primitive(lambda x, parts: parts.weights / parts.total, _softmax_rule)
@@ -62,7 +66,7 @@ _log_softmax = Primitive(
 )
 _logsumexp = Primitive(
     lambda x, parts: ops.log(parts.total) + parts.peak,
-    lambda _, x, parts: _times_softmax(x, parts),
+    lambda _, x, parts: _per_slice(_times_softmax(x, parts), parts.axes),
 )
 
 
@@ -122,9 +126,9 @@ def _losses_rule(
         gradient = spread(g)
         if type(gradient) is not Traced:
             return fused(gradient).add_at(gradient, places, -g[:, 0])
-        return gradient - internal.masked(g, places[1][:, None] == arange_like(classes, g))
+        return gradient - ops.masked(g, places[1][:, None] == arange_like(classes, g))
 
-    return pull
+    return Structured(pull, lambda reached: reached[:, None] if scale is None else reached)
 
 
 _row_losses = Primitive(_losses, _losses_rule)
@@ -203,7 +207,7 @@ def _with_classes(
     rows = logits if logits.ndim == 2 else ops.reshape(logits, (math.prod(shape), classes))
     if ids.kept is not None:
         # An ignored position may hold anything, NaN included.
-        rows = internal.masked(rows, ids.kept[:, None])
+        rows = ops.masked(rows, ids.kept[:, None])
     parts = _exponentials(rows, (1,))
     places, count = (arange_like(rows.shape[0], rows), ids.flat), max(rows.shape[0], 1)
     if reduction != "none" and not smoothing and ids.kept is None:
@@ -214,7 +218,7 @@ def _with_classes(
         uniform = -ops.mean(_log_softmax(rows, parts=parts), axis=1)
         losses = losses * (1 - smoothing) + uniform * smoothing
     if ids.kept is not None:
-        losses = internal.masked(losses, ids.kept)
+        losses = ops.masked(losses, ids.kept)
         count = ops.maximum(ops.sum(ops.astype(ids.kept, losses.dtype)), 1.0)
     return _reduced(losses if len(shape) == 1 else ops.reshape(losses, shape), reduction, count)
 
@@ -229,7 +233,7 @@ def _with_probabilities(
         labels = labels * (1 - smoothing) + smoothing / logits.shape[axis]
     logs = log_softmax(logits, axis)
     # A class with no probability costs nothing, even at a logit of -inf.
-    logs = internal.masked(logs, (labels != 0) | (logs != -math.inf))
+    logs = ops.masked(logs, (labels != 0) | (logs != -math.inf))
     losses = -ops.sum(ops.multiply(logs, labels), axis=axis)
     return _reduced(losses, reduction, max(size_of(losses), 1))
 

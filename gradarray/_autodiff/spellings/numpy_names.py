@@ -1,25 +1,38 @@
 """NumPy's functions and methods, where their names or signatures are not the standard's."""
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
-from ..registry import internal, into, no_rule, ops
-from ..rules import activations
+from .. import ops
+from ..refusals import no_rule
+from ..rules import activations, elementwise
 from ..rules.helpers import Axis, as_tuple, axis_in, with_leading_axes
-from ..traced import map_traced, plain, size_of
-from .numpy_linalg import diagonal, linalg
+from ..rules.linalg import diagonal_matrix
+from ..rules.scatter import copy_of
+from ..rules.shapes import as_arrays, as_own_arrays, contiguous, promoted, ravel, swapaxes
+from ..traced import Traced, map_traced, plain, size_of
+from . import numpy_linalg
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
 
 METADATA = frozenset({"itemsize", "nbytes", "strides", "flags"})
 
-_own: Any = SimpleNamespace()
+# Their rules run NumPy's own function, or give views. The others' results are laid out afterwards.
+DIRECT = word_set("""
+    amax amin broadcast_to concat concatenate expand_dims matmul max mean min moveaxis permute_dims
+    prod ravel reshape squeeze stack std sum swapaxes transpose var where
+""")
 
 _RENAMED = {
     "absolute": "abs",
@@ -31,6 +44,7 @@ _RENAMED = {
     "fabs": "abs",
     "power": "pow",
     "rint": "round",
+    "true_divide": "divide",
     "around": "round",
     "permute_dims": "transpose",
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
@@ -40,10 +54,10 @@ _WITHOUT_GRADIENT = """
     digitize empty_like flatnonzero isclose iscomplexobj isneginf isposinf isrealobj
     linalg.matrix_rank ndim ones_like searchsorted shape size zeros_like
 """
-_METHODS = """
-    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min
-    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
-"""
+METHODS_LIKE_FUNCTIONS = word_set("""
+    all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
+    repeat round searchsorted squeeze std sum swapaxes take trace var
+""")
 
 
 @functools.cache
@@ -52,18 +66,54 @@ def function(name: str) -> Callable[..., Any] | None:
     name = _RENAMED.get(name, name)
     if name in _WITHOUT_GRADIENT.split():
         native = operator.attrgetter(name)(np)
-        return lambda *args, **kwargs: native(*map_traced(plain, args), **kwargs)
-    if own := getattr(_own, name.replace(".", "_"), None):
-        return own
+        return lambda *args, **kwargs: native(*map_traced(plain, args), **map_traced(plain, kwargs))
+    if name in _FUNCTIONS:
+        return _FUNCTIONS[name]
     space, _, last = name.rpartition(".")
-    if last == "outer" and space not in ("", "linalg"):
+    if last == "outer" and space not in ("", "linalg", "matmul", "vecdot"):
         rule = function(space)
         return rule and (lambda a, b: rule(*_crossed(a, b)))
     return getattr({"": ops, "linalg": ops.linalg}.get(space), last, None)
 
 
-def method(name: str) -> Callable[..., Any] | None:
-    return function(name) if name in _METHODS.split() else _ONLY_METHODS.get(name)
+def normalised(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A call's required arguments by position, and by keyword the others that are not defaults."""
+    required, names, defaults = _parameters(name)
+    if not names or len(args) > len(names) or (len(args) <= required and not kwargs):
+        return args, kwargs
+    given = dict(zip(names, args, strict=False))
+    if given.keys() & kwargs.keys():
+        raise TypeError(f"{name}() got multiple values for {min(given.keys() & kwargs.keys())!r}")
+    given |= kwargs
+    positional = [given.pop(key) for key in names[:required] if key in given]
+    return positional, {k: v for k, v in given.items() if not _is_default(v, defaults.get(k))}
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    plain_type = type(value) is type(default) and type(value) in (str, int, float)
+    return value is default or (plain_type and value == default)
+
+
+# Older releases of NumPy give no signature for its compiled functions.
+_COMPILED: dict[str, Callable[..., None]] = {
+    "concatenate": lambda arrays, axis=0, out=None, *, dtype=None: None,
+    "dot": lambda a, b, out=None: None,
+}
+
+
+@functools.cache
+def _parameters(name: str) -> tuple[int, list[str], dict[str, Any]]:
+    """Of NumPy's function: how many go by position, the positional names, and the defaults."""
+    try:
+        signature = inspect.signature(_COMPILED.get(name) or operator.attrgetter(name)(np))
+    except (AttributeError, ValueError):
+        return 0, [], {}
+    every = signature.parameters.values()
+    if any(p.kind is p.VAR_POSITIONAL for p in every):
+        return 0, [], {}
+    positional = [p for p in every if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    required = sum(p.default is p.empty or p.kind is p.POSITIONAL_ONLY for p in positional)
+    return required, [p.name for p in positional], {p.name: p.default for p in every}
 
 
 def packed(arguments: tuple[Any, ...]) -> Any:
@@ -72,7 +122,7 @@ def packed(arguments: tuple[Any, ...]) -> Any:
 
 
 def _crossed(a: Any, b: Any) -> tuple[Array, Array]:
-    a, b = internal.as_arrays([a, b])
+    a, b = as_arrays([a, b])
     return ops.reshape(a, (*a.shape, *[1] * b.ndim)), b
 
 
@@ -100,86 +150,36 @@ def _spread(name: str) -> Callable[..., Array]:
 
 def _cumulative(name: str) -> Callable[..., Array]:
     return lambda a, axis=None, dtype=None: getattr(ops, name)(
-        internal.ravel(a) if axis is None else a, axis=axis, dtype=dtype
+        ravel(a) if axis is None else a, axis=axis, dtype=dtype
     )
 
 
 def _at_least(ndim: int) -> Callable[..., Any]:
     def lifted(*arrays: Array) -> Any:
-        return packed(tuple(with_leading_axes(x, ndim) for x in internal.as_arrays(arrays)))
+        return packed(tuple(with_leading_axes(x, ndim) for x in as_own_arrays(arrays)))
 
     return lifted
 
 
 def _joined(arrays: Sequence[Array], ndim: int, axis: int) -> Array:
-    arrays = [_at_least(ndim)(x) for x in internal.as_arrays(arrays)]
+    arrays = [_at_least(ndim)(x) for x in as_own_arrays(arrays)]
     return ops.concat(arrays, axis=min(axis, arrays[0].ndim - 1))
 
 
-vars(_own).update(
-    vars(linalg),
-    sum=_reduction("sum"),
-    mean=_reduction("mean"),
-    prod=_reduction("prod"),
-    var=_spread("var"),
-    std=_spread("std"),
-    cumsum=_cumulative("cumulative_sum"),
-    cumprod=_cumulative("cumulative_prod"),
-    add_reduce=lambda a, axis=0, keepdims=False: ops.sum(a, axis, keepdims=keepdims),
-    nansum=lambda a, axis=None, dtype=None, *, keepdims=False: _own.sum(
-        ops.where(ops.isnan(a), 0.0, a), axis, dtype, keepdims=keepdims
-    ),
-    ptp=lambda a, axis=None: ops.max(a, axis) - ops.min(a, axis),
-    atleast_1d=_at_least(1),
-    atleast_2d=_at_least(2),
-    hstack=lambda tup: _joined(tup, 1, axis=1),
-    vstack=lambda tup: _joined(tup, 2, axis=0),
-    column_stack=lambda tup: ops.concat(
-        [x if x.ndim > 1 else ops.reshape(x, (-1, 1)) for x in internal.as_arrays(tup)], axis=1
-    ),
-    append=lambda arr, values, axis=None: ops.concat([arr, values], axis=axis),
-    copy=lambda a: internal.copy(a, like=plain(a)),
-    ravel=lambda a: internal.ravel(internal.contiguous(a)),
-    swapaxes=internal.swapaxes,
-    fliplr=lambda m: ops.flip(m, 1),
-    flipud=lambda m: ops.flip(m, 0),
-    transpose=lambda a, axes=None: a.T if axes is None else ops.permute_dims(a, as_tuple(axes)),
-    moveaxis=lambda a, source, destination: ops.moveaxis(a, source, destination),
-    round=lambda a, decimals=0: ops.round(a * 10.0**decimals) / 10.0**decimals,
-    clip=lambda a, a_min=None, a_max=None, *, min=None, max=None: ops.clip(
-        a, min if a_min is None else a_min, max if a_max is None else a_max
-    ),
-    exp2=lambda x: ops.pow(2.0, x),
-    cbrt=lambda x: ops.copysign(abs(x) ** (1 / 3), plain(x)),
-    deg2rad=lambda x: x * (math.pi / 180),
-    radians=lambda x: x * (math.pi / 180),
-    rad2deg=lambda x: x * (180 / math.pi),
-    degrees=lambda x: x * (180 / math.pi),
-    expit=lambda x: internal.sigmoid(x),
-    log_expit=lambda x: -activations.softplus(-x),
-)
-
-
-@into(_own)
 def logit(x: Array) -> Array:
     with np.errstate(all="ignore"):
         return ops.log(x / (1 - x))
 
 
-@into(_own)
 def xlogy(x: Any, y: Any) -> Array:
-    x, y = internal.as_arrays([x, y])
-    vanishes = (x == 0) & ((y <= 0) | (y == math.inf))
     with np.errstate(all="ignore"):
-        return ops.multiply(x, ops.log(ops.where(vanishes, 1.0, y)))
+        return elementwise.xlogy(*ops.broadcast_arrays(*promoted([x, y])))
 
 
-@into(_own)
 def where(condition: Array, *choices: Any) -> Any:
     return ops.where(condition, *choices) if choices else ops.nonzero(condition)
 
 
-@into(_own)
 def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     if order == "F":
         return ops.reshape(a.T, as_tuple(shape)[::-1], copy=copy).T
@@ -188,21 +188,18 @@ def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None)
     return ops.reshape(a, shape, copy=copy)
 
 
-@into(_own)
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    return ops.sort(internal.ravel(a)) if axis is None else ops.sort(a, axis)
+    return ops.sort(ravel(a)) if axis is None else ops.sort(a, axis)
 
 
-@into(_own)
 def diag(v: Array, k: int = 0) -> Array:
     if v.ndim == 2:
-        return diagonal(v, k)
+        return numpy_linalg.diagonal(v, k)
     if v.ndim != 1:
         raise InvalidArgumentError(f"diag takes a vector or a matrix, got {v.ndim} dimensions")
-    return pad(internal.diagonal_matrix(v), [(max(-k, 0), max(k, 0)), (max(k, 0), max(-k, 0))])
+    return pad(diagonal_matrix(v), [(max(-k, 0), max(k, 0)), (max(k, 0), max(-k, 0))])
 
 
-@into(_own)
 def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Any = 0.0) -> Array:
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise no_rule(f"pad with mode={mode!r}")
@@ -210,7 +207,7 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: A
         raise no_rule("pad with several constant_values")
     for axis, widths in enumerate(np.broadcast_to(pad_width, (array.ndim, 2)).tolist()):
         if mode == "constant":
-            fill = internal.adopt(constant_values, array)
+            fill = ops.adopt(constant_values, array)
             shapes = ((*array.shape[:axis], width, *array.shape[axis + 1 :]) for width in widths)
             before, after = (ops.broadcast_to(fill, shape) for shape in shapes)
             array = ops.concat([before, array, after], axis=axis)
@@ -220,7 +217,6 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: A
     return array
 
 
-@into(_own)
 def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     axis = axis_in(axis, ary.ndim)
     runs = np.array_split(np.arange(ary.shape[axis]), indices_or_sections)
@@ -228,18 +224,16 @@ def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Arr
     return [ary[(*[slice(None)] * axis, cut)] for cut in cuts]
 
 
-@into(_own)
 def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     if np.ndim(indices_or_sections) == 0 and ary.shape[axis] % indices_or_sections:
         raise InvalidArgumentError(f"cannot split {ary.shape[axis]} into {indices_or_sections}")
     return array_split(ary, indices_or_sections, axis)
 
 
-@into(_own)
 def average(a: Array, axis: int | None = None, weights: Any = None) -> Array:
     if weights is None:
         return ops.mean(a, axis)
-    a, weights = internal.as_arrays([a, weights])
+    a, weights = as_arrays([a, weights])
     if weights.shape != a.shape:
         if axis is None or weights.shape != (a.shape[axis],):
             raise InvalidArgumentError(f"weights of shape {weights.shape} do not fit {a.shape}")
@@ -247,20 +241,103 @@ def average(a: Array, axis: int | None = None, weights: Any = None) -> Array:
     return ops.sum(a * weights, axis) / ops.sum(weights, axis)
 
 
-@into(_own)
 def polyval(p: Any, x: Any) -> Array:
-    p, x = internal.as_arrays([p, x])
+    p, x = as_arrays([p, x])
     return functools.reduce(
         lambda total, coefficient: total * x + coefficient, p, ops.zeros_like(x)
     )
 
 
-_ONLY_METHODS: dict[str, Callable[..., Any]] = {
+def _in_c_order(order: str) -> None:
+    if order != "C":
+        raise no_rule(f"flattening with order={order!r}")
+
+
+def _ravel(a: Array, order: str = "C") -> Array:
+    _in_c_order(order)
+    return ravel(contiguous(a))
+
+
+def _flatten(a: Array, order: str = "C") -> Array:
+    _in_c_order(order)
+    return ops.reshape(a, (size_of(a),), copy=True)
+
+
+def _copy(a: Array, order: str = "K") -> Array:
+    if order not in ("C", "F", "K"):
+        raise no_rule(f"copy with order={order!r}")
+    if order == "K" or not a.ndim:
+        return ops.astype(a, a.dtype)
+    return copy_of(a) if order == "C" else copy_of(a.T).T
+
+
+def _transpose(a: Array, axes: Any = None) -> Array:
+    return a.T if axes is None else ops.permute_dims(a, as_tuple(axes))
+
+
+def _round(a: Array, decimals: int = 0) -> Array:
+    return elementwise.rounded(a, decimals=operator.index(decimals))
+
+
+def _nansum(a: Array, axis: Axis = None, dtype: Any = None, keepdims: bool = False) -> Array:
+    return _reduction("sum")(ops.where(ops.isnan(a), 0.0, a), axis, dtype, keepdims=keepdims)
+
+
+def _fill(x: Traced, value: Any) -> None:
+    x[...] = value
+
+
+def _sort_in_place(x: Traced, axis: int = -1, kind: Any = None) -> None:
+    x[...] = ops.sort(x, axis)
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **numpy_linalg.FUNCTIONS,
+    **{name: _reduction(name) for name in ("sum", "mean", "prod")},
+    **{f.__name__: f for f in (array_split, average, diag, logit, pad, polyval, reshape, sort)},
+    "split": split,
+    "where": where,
+    "xlogy": xlogy,
+    "var": _spread("var"),
+    "std": _spread("std"),
+    "cumsum": _cumulative("cumulative_sum"),
+    "cumprod": _cumulative("cumulative_prod"),
+    "add.reduce": lambda a, axis=0, keepdims=False: ops.sum(a, axis, keepdims=keepdims),
+    "nansum": _nansum,
+    "ptp": lambda a, axis=None: ops.max(a, axis) - ops.min(a, axis),
+    "atleast_1d": _at_least(1),
+    "atleast_2d": _at_least(2),
+    "hstack": lambda tup: _joined(tup, 1, axis=1),
+    "vstack": lambda tup: _joined(tup, 2, axis=0),
+    "column_stack": lambda tup: ops.concat(
+        [x if x.ndim > 1 else ops.reshape(x, (-1, 1)) for x in as_own_arrays(tup)], axis=1
+    ),
+    "append": lambda arr, values, axis=None: ops.concat([arr, values], axis=axis),
+    "copy": _copy,
+    "ravel": _ravel,
+    "swapaxes": swapaxes,
+    "fliplr": lambda m: ops.flip(m, 1),
+    "flipud": lambda m: ops.flip(m, 0),
+    "transpose": _transpose,
+    "round": _round,
+    "clip": lambda a, a_min=None, a_max=None, *, min=None, max=None: ops.clip(
+        a, min if a_min is None else a_min, max if a_max is None else a_max
+    ),
+    "exp2": lambda x: ops.pow(2.0, x),
+    "cbrt": elementwise.cbrt,
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    "expit": ops.sigmoid_of,
+    "log_expit": lambda x: -activations.softplus(-x),
+}
+
+OTHER_METHODS: dict[str, Callable[..., Any]] = {
     "astype": lambda x, dtype, *, copy=True: ops.astype(x, np.dtype(dtype), copy=copy),
-    "conj": lambda x: x,
-    "conjugate": lambda x: x,
-    "copy": lambda x: internal.copy(x) if x.ndim else ops.astype(x, x.dtype),
-    "flatten": lambda x: ops.reshape(x, (size_of(x),), copy=True),
-    "reshape": lambda x, *shape, order="C": reshape(x, packed(shape), order),
-    "transpose": lambda x, *axes: _own.transpose(x, packed(axes) if axes else None),
+    **dict.fromkeys(("conj", "conjugate"), lambda x: x),
+    "copy": lambda x, order="C": _copy(x, order),
+    "fill": _fill,
+    "flatten": _flatten,
+    "reshape": lambda x, *shape, order="C", copy=None: reshape(x, packed(shape), order, copy=copy),
+    "sort": _sort_in_place,
+    "transpose": lambda x, *axes: _transpose(x, packed(axes) if axes else None),
 }

@@ -1,21 +1,20 @@
 """The functions of `torch.nn.functional`, which passes every keyword, given or not."""
 
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
-from ..registry import internal, into, no_rule, ops
+from .. import ops
+from ..refusals import no_rule
 from ..rules import activations, softmax
 from ..rules.helpers import Axis
 from ..traced import is_float
-from .torch_reductions import vector_norm
-
-functional: Any = SimpleNamespace(gelu=activations.gelu, softplus=activations.softplus)
+from .torch_reductions import REDUCTIONS, vector_norm
 
 
 def _activated(x: Array, result: Array, inplace: bool) -> Array:
-    return internal.overwrite(x, result) if inplace else result
+    return ops.overwrite(x, result) if inplace else result
 
 
 def _refuse_given(name: str, options: dict[str, Any]) -> None:
@@ -29,44 +28,36 @@ def _reduced(losses: Array, reduction: str, weight: Array | None = None) -> Arra
     return losses if reduction == "none" else getattr(ops, reduction)(losses)
 
 
-@into(functional)
 def relu(x: Array, inplace: bool = False) -> Array:
     return _activated(x, activations.relu(x), inplace)
 
 
-@into(functional)
 def leaky_relu(x: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
     return _activated(x, ops.where(x > 0, x, x * negative_slope), inplace)
 
 
-@into(functional)
 def silu(x: Array, inplace: bool = False) -> Array:
     return _activated(x, x * activations.sigmoid(x), inplace)
 
 
-@into(functional)
 def log_sigmoid(x: Array) -> Array:
     return -activations.softplus(-x)
 
 
-@into(functional)
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     product = ops.matmul(input, weight.T)
     return product if bias is None else product + bias
 
 
-@into(functional)
 def normalize(x: Array, p: float = 2.0, dim: Axis = 1, eps: float = 1e-12) -> Array:
     return x / ops.clip(vector_norm(x, p, dim, keepdims=True), eps)
 
 
-@into(functional)
 def mse_loss(input: Array, target: Array, reduction: str = "mean", **others: Any) -> Array:
     _refuse_given("mse_loss", others)
     return _reduced(ops.square(ops.subtract(input, target)), reduction)
 
 
-@into(functional)
 def binary_cross_entropy_with_logits(
     input: Array,
     target: Array,
@@ -85,7 +76,6 @@ def binary_cross_entropy_with_logits(
     return _reduced(losses, reduction, weight)
 
 
-@into(functional)
 def cross_entropy(
     input: Array,
     target: Array,
@@ -103,3 +93,15 @@ def cross_entropy(
         ignore_index=None if is_float(target) else ignore_index,
         label_smoothing=label_smoothing,
     )
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (relu, leaky_relu, silu, log_sigmoid, linear, normalize, mse_loss)},
+    "binary_cross_entropy_with_logits": binary_cross_entropy_with_logits,
+    "cross_entropy": cross_entropy,
+    "logsigmoid": log_sigmoid,
+    "gelu": activations.gelu,
+    "softplus": activations.softplus,
+    "softmax": REDUCTIONS["softmax"],
+    "log_softmax": REDUCTIONS["log_softmax"],
+}

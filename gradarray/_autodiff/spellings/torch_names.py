@@ -7,20 +7,33 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._libraries import Array
+from .. import ops
 from ..primitive import Primitive
-from ..registry import call_rule, internal, ops
+from ..refusals import call_rule
 from ..rules import activations
+from ..rules.einsum import einsum
 from ..rules.helpers import Axis, along, as_tuple, axis_in
+from ..rules.scatter import copy_of
+from ..rules.shapes import contiguous, swapaxes
 from ..traced import library_for, map_traced, plain
-from . import numpy_linalg, numpy_names
-from .numpy_names import packed
-from .torch_functional import functional
+from ..transforms import detached
+from ..writes import template_of
+from . import numpy_linalg, numpy_names, torch_functional
+from .numpy_names import packed, word_set
 from .torch_reductions import REDUCTIONS, matrix_norm, vector_norm
 
 METADATA = frozenset(
     {"dim", "element_size", "is_cpu", "is_cuda", "is_floating_point", "layout", "numel", "size"}
     | {"is_complex", "new_empty", "new_ones", "new_zeros", "requires_grad"}
 )
+
+# Their rules run torch's own function, or give views. The others' results are laid out afterwards.
+DIRECT = word_set("""
+    amax amin broadcast_to cat detach expand matmul mean permute prod reshape squeeze stack sum t to
+    transpose unbind unsqueeze view where __add__ __sub__ __mul__ __matmul__ __truediv__ add sub mul
+    div nn.functional.relu nn.functional.linear nn.functional.cross_entropy
+    contiguous expand_as flatten type_as view_as
+""")
 
 _RENAMED = {
     "bmm": "matmul",
@@ -56,6 +69,19 @@ _WITHOUT_GRADIENT = """
     all any argmax argmin argsort empty_like isfinite isinf isnan ones_like zeros_like
 """
 _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keepdims", "diagonal": "k"}
+# torch's names for operands that the rules take by position, in the order in which they come.
+_OPERANDS = """
+    condition self input A a tensor tensors other exponent mat2 vec vec2 B b shape size sizes
+"""
+
+
+def normalised(name: str, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    """The call with its operands by position."""
+    if not kwargs:
+        return args, kwargs
+    kwargs = dict(kwargs)
+    named = [*_OPERANDS.split(), *(["dims"] if name == "permute" else [])]
+    return (*args, *(kwargs.pop(key) for key in named if key in kwargs)), kwargs
 
 
 def _with_torch_keywords(name: str, rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -72,7 +98,7 @@ def _on_plain(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _flatten(x: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
-    return ops.reshape(x, plain(x).flatten(start_dim, end_dim).shape)
+    return ops.reshape(x, template_of(x).flatten(start_dim, end_dim).shape)
 
 
 def _squeeze(x: Array, dim: Axis = None) -> Array:
@@ -81,7 +107,7 @@ def _squeeze(x: Array, dim: Axis = None) -> Array:
 
 
 def _to(x: Array, *args: Any, **kwargs: Any) -> Array:
-    target = plain(x).new_empty(()).to(*map(plain, args), **kwargs)
+    target = template_of(x).new_empty(()).to(*map(plain, args), **kwargs)
     return ops.astype(x, target.dtype, copy=False, device=target.device)
 
 
@@ -120,7 +146,8 @@ def _logdet(x: Array) -> Array:
 
 
 _OWN: dict[str, Any] = {
-    **vars(functional),
+    **{f"nn.functional.{name}": rule for name, rule in torch_functional.FUNCTIONS.items()},
+    "relu": activations.relu,
     **REDUCTIONS,
     **{name: functools.partial(_on_plain, name) for name in _WITHOUT_GRADIENT.split()},
     "sort": _sort,
@@ -133,8 +160,8 @@ _OWN: dict[str, Any] = {
     "flip": lambda x, *axes, dims=None: ops.flip(x, packed(axes) if dims is None else dims),
     "roll": lambda x, shifts, dims=None: ops.roll(x, shifts, dims),
     "repeat": lambda x, *sizes: ops.tile(x, packed(sizes)),
-    "split": lambda x, split_size, dim=0: _pieces(x, plain(x).split(split_size, dim), dim),
-    "chunk": lambda x, chunks, dim=0: _pieces(x, plain(x).chunk(chunks, dim), dim),
+    "split": lambda x, split_size, dim=0: _pieces(x, template_of(x).split(split_size, dim), dim),
+    "chunk": lambda x, chunks, dim=0: _pieces(x, template_of(x).chunk(chunks, dim), dim),
     "diagonal": lambda x, offset=0, dim1=0, dim2=1: numpy_linalg.diagonal(x, offset, dim1, dim2),
     "view_as": lambda x, other: ops.reshape(x, other.shape),
     "expand_as": lambda x, other: ops.broadcast_to(x, other.shape),
@@ -142,16 +169,16 @@ _OWN: dict[str, Any] = {
     "reshape": lambda x, *shape: ops.reshape(x, packed(shape)),
     "view": lambda x, *shape: ops.reshape(x, packed(shape)),
     "permute": lambda x, *dims: ops.permute_dims(x, as_tuple(packed(dims))),
-    "expand": lambda x, *sizes: ops.broadcast_to(x, plain(x).expand(*sizes).shape),
-    "transpose": internal.swapaxes,
+    "expand": lambda x, *sizes: ops.broadcast_to(x, template_of(x).expand(*sizes).shape),
+    "transpose": lambda x, dim0, dim1: swapaxes(x, dim0, dim1) if x.ndim else x.T,
     "t": lambda x: x.T,
     "flatten": _flatten,
     "squeeze": _squeeze,
     "unbind": lambda x, dim=0: ops.unstack(x, axis=dim),
     "index_select": lambda x, dim, index: ops.take(x, index, axis=dim),
     "clone": lambda x: ops.astype(x, x.dtype),
-    "contiguous": internal.contiguous,
-    "detach": plain,
+    "contiguous": contiguous,
+    "detach": detached,
     "to": _to,
     "float": _cast("float32"),
     "double": _cast("float64"),
@@ -159,15 +186,14 @@ _OWN: dict[str, Any] = {
     "bfloat16": _cast("bfloat16"),
     "outer": lambda a, b: ops.linalg.outer(a, b),
     "trace": lambda x: ops.linalg.trace(x),
-    "diag": lambda x, diagonal=0: internal.copy(numpy_names.diag(x, diagonal)),
-    "einsum": lambda equation, *operands: internal.einsum(equation, *operands),
+    "diag": lambda x, diagonal=0: copy_of(numpy_names.diag(x, diagonal)),
+    "einsum": lambda equation, *operands: einsum(equation, *operands),
     "logdet": _logdet,
     "linalg.norm": _with_torch_keywords("linalg.norm", numpy_linalg.linalg_norm),
     "linalg.vector_norm": _with_torch_keywords("linalg.vector_norm", vector_norm),
     "linalg.matrix_norm": _with_torch_keywords("linalg.matrix_norm", matrix_norm),
     "linalg.solve": _solve,
-    "linalg.eigh": numpy_names.function("linalg.eigh"),
-    "linalg.eigvalsh": numpy_names.function("linalg.eigvalsh"),
+    "linalg.vecdot": lambda x, y, *, dim=-1: ops.vecdot(*ops.broadcast_arrays(x, y), axis=dim),
 }
 
 
@@ -176,6 +202,9 @@ def function(name: str) -> Callable[..., Any] | None:
     """The rule for `torch.<name>` or for the method of that name, or None."""
     if name in _OWN:
         return _OWN[name]
+    if name.startswith("special."):
+        name = name.removeprefix("special.")
+        return function("sigmoid" if name == "expit" else name)
     if name.startswith("linalg."):
         rule = getattr(ops.linalg, name.removeprefix("linalg."), None)
         return rule and _with_torch_keywords(name, rule)

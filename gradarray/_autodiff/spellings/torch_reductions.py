@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._libraries import Array
-from ..registry import call_rule, internal, ops
+from .. import ops
+from ..refusals import call_rule
 from ..rules import softmax
 from ..rules.helpers import Axis, as_tuple
+from ..rules.shapes import ravel
 from ..traced import plain
 from . import numpy_linalg
 
@@ -19,7 +21,7 @@ def _axes_for(x: Array, dim: Axis) -> Axis:
 
 
 def _even_if_0d(rule: Callable[..., Array], x: Array, dim: int) -> Array:
-    return rule(x, axis=dim) if x.ndim else ops.reshape(rule(internal.ravel(x), axis=dim), ())
+    return rule(x, axis=dim) if x.ndim else ops.reshape(rule(ravel(x), axis=dim), ())
 
 
 def _reduction(rule: Callable[..., Array], **fixed: Any) -> Callable[..., Array]:
@@ -38,7 +40,7 @@ def _spread(rule: Callable[..., Array]) -> Callable[..., Array]:
             dim, unbiased = None, dim
         reduce = _reduction(rule, correction=int(unbiased))
         if x.ndim == 0:
-            return ops.reshape(reduce(internal.ravel(x), dim, **options), ())
+            return ops.reshape(reduce(ravel(x), dim, **options), ())
         return reduce(x, dim, **options)
 
     return spread

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._autodiff import value_and_grad
-from ..._autodiff.registry import ops
+from ..._autodiff import ops, value_and_grad
 from ..._autodiff.traced import Traced
 from ..._backends.portable_lbfgs import Box
 from ..._errors import InvalidArgumentError, NotDifferentiableError

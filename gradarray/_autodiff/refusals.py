@@ -1,29 +1,10 @@
-"""The operations on plain and traced arrays, by name. Rules find each other through these."""
+"""The errors for calls that cannot be differentiated."""
 
 import inspect
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 
 from .._errors import NotDifferentiableError
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-ops: Any = SimpleNamespace(linalg=SimpleNamespace())
-"""The standard's functions, with its signatures."""
-
-internal: Any = SimpleNamespace()
-"""Operations that the standard lacks, for rules and for the traced array's methods."""
-
-
-def into(space: Any) -> Callable[[Function], Function]:
-    """A decorator that registers a function under its name, less any trailing underscore."""
-
-    def register(function: Function) -> Function:
-        setattr(space, function.__name__.rstrip("_"), function)
-        return function
-
-    return register
 
 
 def no_rule(operation: str) -> NotDifferentiableError:

@@ -5,12 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import array_api_compat
-
-from .._errors import InvalidArgumentError
-from .._libraries import Library, find_library
-from .registry import internal, into, ops
-from .traced import holds_traced, library_for, plain
+from ..._errors import InvalidArgumentError
+from ..._libraries import Library, find_library
+from ..._libraries.fused import fused_for
+from .. import ops
+from ..rules.helpers import standard_namespace
+from ..traced import holds_traced, library_for, plain
+from . import numpy_names, protocols, torch_names
 
 
 class Namespace:
@@ -24,12 +25,31 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._module, name)
         if inspect.ismodule(found):
-            found = Namespace(found, getattr(self._rules, name, None), self._library, f"{name}.")
+            rules = getattr(self._rules, name, None)
+            found = Namespace(found, rules, self._library, f"{self._prefix}{name}.")
         elif callable(found) and not isinstance(found, type):
-            rule = getattr(self._rules, name, None)
-            found = _routed(found, rule or internal.native_rule(self._library, self._prefix + name))
+            found = self._routed(name, found)
         setattr(self, name, found)
         return found
+
+    def _routed(self, name: str, native: Callable[..., Any]) -> Callable[..., Any]:
+        label, rule = self._prefix + name, getattr(self._rules, name, None)
+        # A name that is not the standard's means what it does in the library.
+        if rule is None and fused_for(self._library).dialect == "torch":
+            own = functools.partial(protocols.call_torch_name, label, label, native, method=False)
+        else:
+            own = functools.partial(protocols.call_numpy_name, label, label, native)
+        imitated = None if name in numpy_names.DIRECT | torch_names.DIRECT else native
+
+        @functools.wraps(native, updated=())
+        def function(*args: Any, **kwargs: Any) -> Any:
+            if not (holds_traced(args) or holds_traced(tuple(kwargs.values()))):
+                return native(*args, **kwargs)
+            if rule is None:
+                return own(args, kwargs)
+            return protocols.call(label, rule, imitated, args, kwargs)
+
+        return function
 
     def __dir__(self) -> list[str]:
         return dir(self._module)
@@ -38,23 +58,6 @@ class Namespace:
         return f"<traced namespace of {self.__name__}>"
 
 
-def _routed(native: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(native, updated=())
-    def function(*args: Any, **kwargs: Any) -> Any:
-        if not (holds_traced(args) or holds_traced(tuple(kwargs.values()))):
-            return native(*args, **kwargs)
-        return rule(*args, **kwargs)
-
-    return function
-
-
-@functools.cache
-def standard_namespace(library: Library) -> Any:
-    """The library's own namespace, wrapped wherever it departs from the standard."""
-    return array_api_compat.array_namespace(library.xp.zeros(()))
-
-
-@into(internal)
 @functools.cache
 def namespace_for(library: Library) -> Namespace:
     return Namespace(standard_namespace(library), ops, library)

@@ -1,0 +1,60 @@
+"""Following which elements reach the result, so that the others contribute exactly 0.
+
+A selection (`where`, indexing, a maximum) sends a zero gradient to what it leaves out, and zero
+times an infinite or NaN slope is NaN. So beside each gradient goes its reach: an array that is
+nonzero at the elements on which the result depends. A zero that comes from arithmetic has reach.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from .._ext.tape import Structured
+from .._libraries import Array, work_dtype
+from . import ops
+from .graph import Flow, Memory, Node, Pull
+from .traced import plain
+
+if TYPE_CHECKING:
+    from .backward import Total
+
+
+def follow(total: "Total", pull: Pull, target: "Total", handed_on: bool) -> Any:
+    """Run one pull on the gradient in `total`, and pass the reach on to `target`."""
+    node, g, reach = total.node, total.value, total.reach
+    if reach is not None:
+        reach.densify()
+    if node.flow >= Flow.LINEAR:
+        # These pulls only move and add, so they carry the reach as they carry a gradient.
+        if _needs_reach(target):
+            counts = _ones(node, g) if reach is None else reach.value
+            owned = handed_on and reach is not None and reach.owned
+            _reach_of(target).receive(pull(counts), counts, node.memory, owned)
+        return pull(g)
+    reached = reach.value != 0
+    if node.flow == Flow.ELEMENTWISE:
+        part, mask = pull(g), reached
+    elif type(pull) is Structured:
+        part, mask = pull.function(g, reached) if pull.informed else pull(g), pull.spread(reached)
+    else:
+        target.whole = True
+        return pull(g)
+    if _needs_reach(target):
+        counts = ops.broadcast_to(ops.astype(mask, part.dtype), part.shape)
+        _reach_of(target).receive(counts, None, Memory.BORROWED, False)
+    return ops.masked(part, mask)
+
+
+def _needs_reach(target: "Total") -> bool:
+    target.whole |= not target.node.nonlinear
+    return not target.whole
+
+
+def _reach_of(target: "Total") -> "Total":
+    if target.reach is None:
+        target.reach = type(target)(target.node)
+    return target.reach
+
+
+def _ones(node: Node, g: Array) -> Array:
+    library = node.kind.library
+    one = library.asarray(1.0, work_dtype(node.kind.name), library.device(plain(g)))
+    return library.xp.broadcast_to(one, node.shape)

@@ -1,0 +1,140 @@
+"""Giving a composite rule's result the memory layout of the library's own.
+
+The layout decides whether a later `reshape` is a view, and so what a later write reaches. It is
+learnt by running the library's function once for each kind of call.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._libraries import Array, array_types, library_of
+from ..._libraries.fused import Fused, fused_for
+from ..primitive import like_tuple
+from ..rules.scatter import copy_of
+from ..traced import Traced, map_parts, map_traced, plain, snapshot
+from ..writes import template_of
+
+
+class _NewArray(NamedTuple):
+    """A result that shares no memory with an argument."""
+
+    # Its axes from the slowest to the fastest, or None for a NumPy scalar.
+    order: tuple[int, ...] | None
+
+
+_MOST_CALLS = 4096
+# For each kind of call, its results. None stands for a view, or for anything but an array.
+_learnt: dict[Hashable, list[_NewArray | None]] = {}
+
+
+def laid_out_as_by(native: Callable[..., Any], args: Any, kwargs: Any, result: Any) -> Any:
+    """`result`, which a rule made of these arguments, in the layout that `native` gives."""
+    is_sequence = isinstance(result, tuple | list)
+    results = result if is_sequence else [result]
+    if not results or type(first := results[0]) is not Traced:
+        return result
+    fused = fused_for(first._last_node.kind.library)
+    if not fused.has_strides or first._last_node.kind.weak:
+        return result
+    is_new = first._storage is None and all(first is not x for x in (*args, *kwargs.values()))
+    if is_new and not is_sequence and first.ndim == 1:
+        # A new vector can lie in only one way.
+        return result
+    key = native, _kind(args, fused), tuple(kwargs), _kind(tuple(kwargs.values()), fused)
+    if (wanted := _learnt.get(key)) is None:
+        if len(_learnt) >= _MOST_CALLS:
+            _learnt.clear()
+        wanted = _learnt[key] = _observed(native, args, kwargs, fused)
+    if len(wanted) != len(results):
+        return result
+    fitted = [_fitted(y, new, fused) for y, new in zip(results, wanted, strict=True)]
+    return like_tuple(result, fitted) if is_sequence else fitted[0]
+
+
+def _kind(value: Any, fused: Fused) -> Any:
+    """What of an argument the result's layout could depend on."""
+    if type(value) is Traced:
+        value = template_of(value)
+    if type(value) in array_types and fused_for(library_of(value)) is fused:
+        layout = _kind_of_layout(value.shape, fused.strides(value), _unit(value, fused))
+        return type(value), value.dtype, layout
+    if type(value) in (tuple, list):
+        kinds = [_kind(item, fused) for item in value]
+        return tuple(kinds) if len(kinds) <= 8 else frozenset(kinds)
+    if type(value) is int:
+        # Axes and counts of dimensions matter, but not lengths.
+        return max(-8, min(value, 8))
+    is_choice = isinstance(value, str | bool | type | np.dtype) or type(value).__module__ == "torch"
+    return value if is_choice else type(value)
+
+
+@functools.lru_cache(4096)
+def _kind_of_layout(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> Any:
+    """Which axes are long, their order, and where there are gaps or reversals."""
+    order, adjoining = _order(shape, strides), []
+    for axis in reversed(order):
+        if shape[axis] > 1:
+            adjoining.append(strides[axis] == unit)
+            unit = strides[axis] * shape[axis]
+    return tuple(min(size, 2) for size in shape), order, tuple(adjoining)
+
+
+def _unit(array: Array, fused: Fused) -> int:
+    """The stride of adjoining elements."""
+    return 1 if fused.dialect == "torch" else int(array.itemsize)
+
+
+def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    """The axes from the slowest to the fastest. Those of length 1 stay where they are."""
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    ranked = iter(sorted(long, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(ranked) if size > 1 else axis for axis, size in enumerate(shape))
+
+
+def _observed(native: Any, args: Any, kwargs: Any, fused: Fused) -> list[_NewArray | None]:
+    args, kwargs = map_traced(_as_plain, (args, kwargs))
+    if native is np.einsum and not kwargs.get("optimize"):
+        # This can take far longer than our own. Two elements along each axis show the layout.
+        args = [x[(slice(2),) * x.ndim] if getattr(x, "ndim", 0) else x for x in args]
+    operands: list[Any] = []
+    map_parts(lambda part: operands.append(part) or part, (args, kwargs))  # type: ignore[func-returns-value]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = native(*args, **kwargs)
+    except Exception:
+        # The rule takes more than the library does, so there is nothing to imitate.
+        return []
+
+    def describe(y: Any) -> _NewArray | None:
+        if not hasattr(y, "shape"):
+            return None
+        if fused.library.is_scalar(y):
+            return _NewArray(None)
+        if any(y is x or (type(x) is type(y) and fused.shares_memory(y, x)) for x in operands):
+            return None
+        return _NewArray(_order(y.shape, fused.strides(y) or ()))
+
+    return [describe(y) for y in (result if isinstance(result, tuple | list) else [result])]
+
+
+def _as_plain(x: Traced) -> Any:
+    return float(plain(x)) if x._node.kind.weak else plain(x)
+
+
+def _fitted(y: Array, wanted: _NewArray | None, fused: Fused) -> Array:
+    if wanted is None or type(y) is not Traced:
+        return y
+    template = template_of(y)
+    if wanted.order is None:
+        return y if y.ndim or fused.library.is_scalar(template) else y[()]
+    if len(wanted.order) != y.ndim:
+        return y
+    _, order, adjoining = _kind_of_layout(y.shape, fused.strides(template), _unit(template, fused))
+    if fused.library.is_scalar(template) or order != wanted.order or not all(adjoining):
+        return copy_of(y, order=wanted.order)
+    # A write never changes the memory that a value came in, so this acts as a copy.
+    return snapshot(y)

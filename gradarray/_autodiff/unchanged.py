@@ -1,0 +1,163 @@
+"""Protecting the backward pass from plain arrays that their owner changes after they were used.
+
+A small array is copied. A large one would cost too much, so a sample of it is compared later.
+"""
+
+import functools
+import math
+import weakref
+from typing import Any
+
+from .._errors import InvalidArgumentError
+from .._libraries import ITEMSIZES, Array, Layout, Library, find_library, library_of
+from .._libraries.fused import fused_for
+from .traced import Traced, map_parts
+
+COPIED_BYTES = 64 * 1024
+_SAMPLED_ELEMENTS = 256
+
+# The live copies, by where their originals lie. A loop that uses one array shares one copy of it.
+_copies: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
+
+
+class Fingerprint:
+    """Tells whether an array has been refilled since. A partial edit of a large one may be missed.
+
+    Args:
+        array: A plain array.
+        label: What the error calls it.
+        shared: Whether writes by other processes are expected, as in lock-free training.
+        weak: Whether to let the array be freed, which shows that no rule needed it.
+    """
+
+    __slots__ = ("_find", "_key", "_label", "_library", "_sample", "_version")
+
+    def __init__(self, array: Array, label: str, shared: bool = False, weak: bool = False) -> None:
+        self._library = library = library_of(array)
+        self._find, self._label = weakref.ref(array) if weak else lambda: array, label
+        self._key = ... if is_small(array, library) else _grid(tuple(array.shape))
+        self._sample, on_host = self._sampled(array), library.on_host(array)
+        # torch counts writes through tensors, but not through NumPy or by another process.
+        self._version = fused_for(library).version(array) if shared or not on_host else None
+
+    def _sampled(self, array: Array) -> Any:
+        library, part = self._library, array[self._key]
+        return library.to_host(part).tobytes() if library.on_host(part) else library.copy(part)
+
+    def changed(self) -> Any:
+        """A bool, or for an array on a device perhaps a 0-d array, which has not been read."""
+        array, known = self._find(), self._version is not None
+        if array is None or (known and self._version == fused_for(self._library).version(array)):
+            return False
+        old, new = self._sample, self._sampled(array)
+        if type(old) is bytes:
+            return old != new
+        return self._library.xp.any((old != new) & ((old == old) | (new == new)))
+
+    def error(self) -> InvalidArgumentError:
+        return InvalidArgumentError(
+            f"{self._label} was changed after it was used, and the gradient needs its old values; "
+            "change a copy of it, or make a new array each time"
+        )
+
+
+def check_unchanged(fingerprints: list[Fingerprint]) -> None:
+    # The flags of one device are combined there, so that it is waited for only once.
+    flags = [fingerprint.changed() for fingerprint in fingerprints]
+    combined: dict[Any, Any] = {}
+    for flag in flags:
+        place = type(flag), str(getattr(flag, "device", None))
+        combined[place] = combined[place] | flag if place in combined else flag
+    if any(combined.values()):
+        raise next(f for f, flag in zip(fingerprints, flags, strict=True) if flag).error()
+
+
+def protected(value: Any, fingerprints: list[Fingerprint]) -> Any:
+    """What a rule may keep in place of a caller's value. A large array adds a fingerprint."""
+    library = None if type(value) is Traced else find_library(value)
+    if library is None or not library.mutable or library.is_scalar(value):
+        return value
+    name = library.dtype_name(value.dtype)
+    if library.is_sparse(value) or not (name in ITEMSIZES or name.startswith("complex")):
+        return value
+    if not is_small(value, library):
+        fingerprints.append(Fingerprint(value, f"a plain array of shape {tuple(value.shape)}"))
+        return value
+    if not library.on_host(value):
+        return library.copy(value)
+    key = type(value), library.address(value), value.shape, value.dtype
+    copy = _copies.get(key)
+    if copy is None or not _same_bytes(copy, value):
+        copy = _copies[key] = library.copy(value)
+    return copy
+
+
+class Kept:
+    """A tree that a user's own backward pass will be given."""
+
+    def __init__(self, tree: Any, fingerprints: list[Fingerprint]) -> None:
+        self._originals: dict[int, Array] = {}
+
+        def protect(part: Any) -> Any:
+            if (copy := protected(part, fingerprints)) is not part:
+                self._originals[id(copy)] = part
+            return copy
+
+        self._tree = map_parts(protect, tree)
+
+    def as_it_was(self) -> Any:
+        """It holds the user's own arrays where they are known to be unchanged."""
+
+        def restore(copy: Any) -> Any:
+            original = self._originals.get(id(copy))
+            if original is None:
+                return copy
+            library = library_of(copy)
+            unchanged = library.on_host(copy) and _same_bytes(copy, original)
+            return original if unchanged else library.copy(copy)
+
+        return map_parts(restore, self._tree)
+
+
+def _same_bytes(a: Array, b: Array) -> bool:
+    library = library_of(a)
+    return library.to_host(a).tobytes() == library.to_host(b).tobytes()
+
+
+def is_small(array: Array, library: Library) -> bool:
+    return math.prod(array.shape) * fused_for(library).itemsize(array) <= COPIED_BYTES
+
+
+def private_copy(array: Array, library: Library) -> Array:
+    """A copy of which exactly the same reshapes are views: gaps are narrowed, but stay gaps."""
+    fused = fused_for(library)
+    layout = None if fused.is_dense(array) or not fused.has_strides else library.layout(array)
+    if layout is None or 0 in layout.shape or 0 in layout.strides:
+        return library.copy(array)
+    offset, strides, span = _narrowed(layout)
+    flat = library.zeros((span,), library.dtype_name(array.dtype), library.device(array))
+    return library.assign(fused.strided(flat, offset, layout.shape, strides), array)
+
+
+def _narrowed(layout: Layout) -> tuple[int, tuple[int, ...], int]:
+    """The offset, strides and span, in elements, of that layout with gaps one element wide."""
+    strides, offset, span, old_span = [0] * len(layout.shape), 0, 1, layout.itemsize
+    for axis in sorted(range(len(strides)), key=lambda axis: abs(layout.strides[axis])):
+        size, old = layout.shape[axis], layout.strides[axis]
+        if size > 1:
+            step = span + (abs(old) != old_span)
+            strides[axis] = step if old > 0 else -step
+            offset += 0 if old > 0 else (size - 1) * step
+            span, old_span = step * size, abs(old) * size
+    return offset, tuple(strides), span
+
+
+@functools.lru_cache(1024)
+def _grid(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    """An index for a sample that is spread over every axis."""
+    steps, wanted = [1] * len(shape), float(_SAMPLED_ELEMENTS)
+    for done, axis in enumerate(sorted(range(len(shape)), key=shape.__getitem__)):
+        count = min(shape[axis], wanted ** (1 / (len(shape) - done)))
+        # An odd step does not keep landing on the same one of interleaved columns.
+        steps[axis], wanted = int(shape[axis] / count) | 1, wanted / count
+    return tuple(slice(None, None, step) for step in steps)

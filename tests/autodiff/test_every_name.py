@@ -1,0 +1,245 @@
+"""Every function and method of NumPy and torch gives the plain value and its derivative, or raises.
+
+Each name is called with seeded choices of traced and plain operands and of keywords. The result is
+then written to, so that a view in place of a copy, or another layout, shows in the operands.
+"""
+
+import inspect
+import itertools
+import operator
+import os
+import random
+import re
+import warnings
+
+import numpy as np
+import pytest
+import scipy.special
+import torch
+from libraries import NUMPY, TORCH, host
+
+import gradarray as ga
+
+# These act on files or on the whole process.
+NOT_ARITHMETIC = re.compile(
+    r"^(_|set|get|save|load|dump|tofile|from|genfrom|info|show|test|print|seed|manual_seed|use_|"
+    r"init_|compile|fork|wait|share_memory|register|pin_memory|clear_|autocast_|backward|resize)"
+)
+RANDOM_CALLS = int(os.environ.get("GRADARRAY_SWEEP_CALLS", "50"))
+
+_rng = np.random.default_rng(0)
+FLOATS = {
+    "matrix": _rng.uniform(0.1, 0.3, (3, 3)) + 0.6 * np.eye(3),
+    "transposed": _rng.uniform(0.1, 0.3, (3, 3)) + 0.6 * np.eye(3),
+    "batch": _rng.uniform(0.1, 0.3, (3, 2, 3)) + 0.6 * np.eye(3)[:, None],
+    "vector": _rng.uniform(0.1, 0.9, 3),
+    "0-d": np.array(0.37),
+}
+OTHER_ARRAYS = {
+    "bools": np.array([[1, 0, 1], [1, 1, 0], [1, 1, 1]], bool),
+    "mask": np.array([True, False, True]),
+    "int8": np.array([[100, 3, 2], [1, 90, 3], [2, 1, 120]], np.int8),
+    "indices": np.array([2, 0, 2]),
+    "grid": np.array([[2, 0, 2], [1, 1, 0], [0, 2, 1]]),
+}
+CONSTANTS = [0, 1, 2, -1, -2, 0.45, True, None, (1, 0), (9,), [0, 2], "ij,jk", "U", "nuc", "edge"]
+TRACED = [("traced", name) for name in FLOATS]
+OPERANDS = [
+    *TRACED,
+    *(("plain", name) for name in (*FLOATS, *OTHER_ARRAYS)),
+    *(("constant", value) for value in CONSTANTS),
+    *(("list", (a, b)) for a in TRACED[1:] for b in (a, ("plain", a[1]), ("plain", "bools"))),
+]
+TORCH_KEYWORDS = """
+    A alpha approximate axis beta correction decimals descending diagonal dim dim0 dim1 dims
+    eps exponent full_matrices index input keepdim keepdims max min mode n offset ord other out p
+    reduction rounding_mode shape shifts stable unbiased UPLO upper value weight
+"""
+
+
+def callables(space, prefix):
+    for name in dir(space):
+        found = None if NOT_ARITHMETIC.match(name) else getattr(space, name, None)
+        if callable(found) and not isinstance(found, type):
+            yield f"{prefix}{name}", found
+
+
+def methods(kind):
+    operators = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "divmod"]
+    special = [f"__{side}{name}__" for name in operators for side in ("", "i")]
+    special += ["__getitem__", "__setitem__", "__neg__", "__pos__", "__abs__"]
+    for name in operators[:-1]:
+        yield f"operator.{name}", getattr(operator, name)
+    for name in [*(name for name, _ in callables(kind, "")), *special]:
+        if hasattr(kind, name):
+            yield f".{name}", lambda x, *a, name=name, **k: getattr(x, name)(*a, **k)
+
+
+def numpy_names():
+    ufuncs = [(name, f) for name, f in callables(np, "") if isinstance(f, np.ufunc) and f.nin == 2]
+    for name, ufunc in ufuncs:
+        yield from ((f"{name}.{way}", getattr(ufunc, way)) for way in ("outer", "reduce", "at"))
+    for space in (np, np.linalg, np.fft, scipy.special):
+        yield from callables(space, f"{space.__name__}.")
+    yield from methods(np.ndarray)
+
+
+def torch_names():
+    own = set(dir(torch._C._VariableFunctions)) | set(torch.functional.__all__)
+    yield from ((name, f) for name, f in callables(torch, "") if name in own)
+    for space in (torch.linalg, torch.special, torch.fft, torch.nn.functional):
+        named = callables(space, f"{space.__name__}.")
+        yield from ((name, f) for name, f in named if "torch" in str(f.__module__))
+    yield from methods(torch.Tensor)
+
+
+def keywords_of(lib, name, function):
+    if lib is TORCH:
+        return [], TORCH_KEYWORDS.split()
+    try:
+        names = list(inspect.signature(getattr(np, name[1:], None) or function).parameters)
+    except (TypeError, ValueError):
+        names = ["axis", "order"]
+    return names, names
+
+
+def calls(lib, name, function):
+    """Pairs of positional operands and keywords. The first has one traced matrix."""
+    rng = random.Random(name)
+    yield from (([operand], {}) for operand in [*TRACED, *OPERANDS[-12:]])
+    for pair in itertools.product(TRACED, rng.sample(OPERANDS, 14)):
+        yield rng.sample(pair, 2), {}
+    in_order, keywords = keywords_of(lib, name, function)
+    for _ in range(RANDOM_CALLS):
+        operands = rng.choices(OPERANDS[: rng.choice([15, 30, 30, 99])], k=rng.randint(0, 3))
+        operands.insert(
+            0 if rng.random() < 0.7 else rng.randint(0, len(operands)), rng.choice(TRACED)
+        )
+        named = {}
+        if len(operands) <= len(in_order) and rng.random() < 0.4:
+            cut = rng.randint(name.startswith("."), len(operands))
+            operands, named = (
+                operands[:cut],
+                dict(zip(in_order[cut:], operands[cut:], strict=False)),
+            )
+        elif keywords and rng.random() < 0.6:
+            operands, named = operands[:2], {rng.choice(keywords): rng.choice(OPERANDS[:30])}
+        if "traced" in str((operands, named)):
+            yield operands, named
+
+
+def program(lib, function, operands, named, write):
+    def run(inputs):
+        used, count = [], itertools.count()
+
+        def make(kind, key):
+            if kind == "constant":
+                return key
+            if kind == "list":
+                return [make(*item) for item in key]
+            # Operands differ, so that there are no ties.
+            scale = 1 - 0.037 * next(count)
+            if key in OTHER_ARRAYS:
+                return lib.array(OTHER_ARRAYS[key])
+            x = (inputs[key] if kind == "traced" else lib.array(FLOATS[key])) * scale
+            x = x.T if key == "transposed" else x.swapaxes(0, 1) if key == "batch" else x
+            used.append(np.copy(x) if lib is NUMPY and key == "0-d" else x)
+            return used[-1]
+
+        result = function(*[make(*x) for x in operands], **{k: make(*x) for k, x in named.items()})
+        if result is NotImplemented:
+            raise TypeError
+        results = result if isinstance(result, tuple | list) else [result]
+        results = [y for y in results if hasattr(y, "dtype") and hasattr(y, "shape")]
+        if write and results:
+            results[0].reshape(-1)[0] = 0.0
+        return results + used
+
+    return run
+
+
+def mismatch(lib, run):
+    """Why the traced program is wrong, or None. It raises whatever the traced program does."""
+    values, pullback = ga.vjp(run, {key: lib.array(x) for key, x in FLOATS.items()})
+    rng = np.random.default_rng(1)
+    direction = {key: rng.uniform(-1, 1, x.shape) for key, x in FLOATS.items()}
+    try:
+        expected, up, down = (
+            list(map(host, run({k: lib.array(x + h * direction[k]) for k, x in FLOATS.items()})))
+            for h in (0, 1e-6, -1e-6)
+        )
+    except Exception:
+        return None
+    if [y.shape for y in expected] != [tuple(y.shape) for y in values]:
+        return "shapes"
+    for y, wanted in zip(map(host, values), expected, strict=True):
+        if y.dtype != wanted.dtype:
+            return f"dtype {y.dtype} for {wanted.dtype}"
+        if not np.allclose(y, wanted, 1e-6, 1e-9, equal_nan=True):
+            return "values"
+    if any(y.dtype.kind == "f" and (y.itemsize < 8 or not np.isfinite(y).all()) for y in expected):
+        return None
+    weights = [rng.uniform(0.5, 1, y.shape) if y.dtype.kind == "f" else None for y in expected]
+    grads = pullback([None if w is None else lib.array(w) for w in weights])
+    slope = sum(np.sum(host(g) * direction[key]) for key, g in grads.items() if g is not None)
+    pairs = [(w, a, b) for w, a, b in zip(weights, up, down, strict=True) if w is not None]
+    measured = sum(np.sum(w * (a - b)) for w, a, b in pairs) / 2e-6
+    # A jump between the two points is no fault of the gradient.
+    if any(
+        np.abs(a - 2 * y + b).max(initial=0) > 1e-4 * (1 + np.abs(y).max(initial=0))
+        for a, y, b in zip(up, expected, down, strict=True)
+        if y.dtype.kind == "f"
+    ):
+        return None
+    noise = 1e-8 * sum(np.abs(a).sum() for _, a, _ in pairs)
+    wrong = np.isfinite(slope) and abs(slope - measured) > 1e-5 * abs(measured) + noise
+    return f"slope {slope} for {measured}" if wrong else None
+
+
+def faults_of(lib, name, function):
+    """The wrong calls, and the number of calls that were accepted."""
+    faults, accepted, refused = [], 0, 0
+    for operands, named in calls(lib, name, function):
+        for write in (False, True):
+            try:
+                fault = mismatch(lib, program(lib, function, operands, named, write))
+            except ga.NotDifferentiableError as error:
+                refused += not re.search(r"with (these|\w+=)", str(error))
+                break
+            except Exception:
+                break
+            accepted += 1
+            if fault:
+                faults.append(f"{name} {operands} {named} {write=}: {fault}")
+                break
+        if len(faults) > 1 or (refused > 4 and not accepted):
+            break
+    return faults, accepted
+
+
+# Their results are not determined by their operands, or they are meant to drop the gradient.
+# np.bmat returns None for anything but NumPy's own arrays.
+UNDETERMINED = re.compile(r"empty|rand|detach|requires_grad|dropout|bmat")
+PARTS = 4
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.parametrize(
+    ("library", "names"), [(NUMPY, numpy_names), (TORCH, torch_names)], ids=["numpy", "torch"]
+)
+def test_a_call_is_right_or_raises(library, names, part):
+    faults, working = [], 0
+    with warnings.catch_warnings(action="ignore"):
+        for name, function in list(names())[part::PARTS]:
+            if not UNDETERMINED.search(name):
+                found, accepted = faults_of(library, name, function)
+                faults, working = faults + found, working + bool(accepted)
+    assert not faults, "\n".join(faults)
+    assert working > 45
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda x: x * ga.stop_gradient(x), lambda x: x if type(x) is np.ndarray else x * 1]
+)
+def test_the_sweep_sees_a_lost_gradient_and_a_copy_for_a_view(fault):
+    assert faults_of(NUMPY, "planted", fault)[0]
