@@ -63,7 +63,7 @@ def test_the_others_never_wait_for_a_gpu(each_lib, case):
 
 
 @needs_gpu
-def test_large_plain_arrays_cost_cupy_one_read_and_torch_none(each_lib):
+def test_large_plain_arrays_cost_one_read_unless_their_writes_are_counted(each_lib):
     data, w = (each_lib.array(np.ones(shape, "f4")) for shape in [(300, 300), 300])
     run = ga.grad(lambda w: ((data @ w) @ data).sum())
     run(w)

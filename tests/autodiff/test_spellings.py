@@ -1,6 +1,7 @@
 """The libraries' own names, writes, refusals, and the coverage of the standard."""
 
 import inspect
+import re
 from pathlib import Path
 
 import array_api_compat
@@ -10,7 +11,8 @@ import pytest
 import scipy.sparse
 import scipy.special
 import torch
-from libraries import NUMPY, TORCH, assert_close
+from device_counts import needs_gpu
+from libraries import NUMPY, TORCH, Lib, assert_close, host
 from rule_cases import lines
 
 import gradarray as ga
@@ -66,7 +68,7 @@ IN_TORCH = """
     y = L.solve(torch.stack([x, t, x @ x]), x), L.solve(x, t), L.solve(x, x[0])
     y = (x - x[0]).any(0) * t, x.all(1, True) * x, x.argmax(0) * x, x.flip(0, 1), torch.flip(x, [1])
     y = x.norm("nuc"), L.vector_norm(x, 1), L.vector_norm(x, 3, dim=1), L.matrix_norm(x, 2)
-    y = L.eigvalsh(x + x.T, UPLO="U"), torch.logdet(x @ x.T + torch.eye(3)), torch.norm(x, dim=0)
+    y = L.eigvalsh(x + x.T, UPLO="U"), torch.logdet(x @ x.T + torch.eye(3).to(t)), torch.norm(x, dim=0)
     y = x.max(1).values, x.min(dim=0, keepdim=True)[0], torch.max(x, t - 1.1), x.max(0).indices * x
     y = x.gather(1, k[None].clamp(0)), x.masked_fill(t > 1.5, -1), x.sort(0, descending=True)[0]
     y = *x.split(2), *torch.split(x, [1, 2], dim=1), *x.chunk(2, -1), x.repeat(2, 1, 2)
@@ -79,20 +81,27 @@ IN_TORCH = """
 """
 
 
-def run(program, x):
+def run(program, x, library=None):
     names = {**NAMES, "x": x}
+    if library is not None and library.on_gpu:
+        constants = "c" if library.name == "cupy" else "tk"
+        names |= {name: library.array(host(NAMES[name])) for name in constants}
     exec(program, names)
     results = names["y"] if isinstance(names["y"], tuple) else [names["y"]]
     return [y for item in results for y in (item if isinstance(item, list) else [item])]
 
 
+# Plain CuPy arrays refuse these too.
+NOT_IN_CUPY = re.compile(r"S @|special\.|x \+ \[|dot\(2|multi_dot|unstack")
+
+
 def every_program(both, in_numpy, in_torch):
-    return pytest.mark.parametrize(
-        ("library", "program"),
-        [(NUMPY, p) for p in lines(both) + lines(in_numpy)]
-        + [(TORCH, p) for p in lines(both) + lines(in_torch)],
-        ids=str,
-    )
+    numpy_like, torch_like = lines(both) + lines(in_numpy), lines(both) + lines(in_torch)
+    on_cpu = [(NUMPY, p) for p in numpy_like] + [(TORCH, p) for p in torch_like]
+    on_gpu = [(Lib("cupy"), p) for p in numpy_like if not NOT_IN_CUPY.search(p)]
+    on_gpu += [(Lib("torch", device="cuda"), p) for p in torch_like]
+    cases = [*on_cpu, *(pytest.param(*case, marks=needs_gpu) for case in on_gpu)]
+    return pytest.mark.parametrize(("library", "program"), cases, ids=str)
 
 
 @every_program(BOTH, IN_NUMPY, IN_TORCH)
@@ -101,10 +110,13 @@ def test_values_are_the_librarys_and_derivatives_are_right(library, program):
 
 
 def check_program(library, program):
+    def f(x):
+        return run(program, x, library)
+
     x = library.array(X)
-    for traced, plain in zip(ga.vjp(lambda x: run(program, x), x)[0], run(program, x), strict=True):
+    for traced, plain in zip(ga.vjp(f, x)[0], f(x), strict=True):
         assert_close(traced, plain, 1e-11)
-    ga.check_grads(lambda x: [y * y for y in run(program, x)], x, order=2)
+    ga.check_grads(lambda x: [y * y for y in f(x)], x, order=2)
 
 
 @pytest.mark.parametrize(
