@@ -68,7 +68,8 @@ IN_TORCH = """
     y = L.solve(torch.stack([x, t, x @ x]), x), L.solve(x, t), L.solve(x, x[0])
     y = (x - x[0]).any(0) * t, x.all(1, True) * x, x.argmax(0) * x, x.flip(0, 1), torch.flip(x, [1])
     y = x.norm("nuc"), L.vector_norm(x, 1), L.vector_norm(x, 3, dim=1), L.matrix_norm(x, 2)
-    y = L.eigvalsh(x + x.T, UPLO="U"), torch.logdet(x @ x.T + torch.eye(3).to(t)), torch.norm(x, dim=0)
+    y = torch.norm(x, dim=0)
+    y = L.eigvalsh(x + x.T, UPLO="U"), torch.logdet(x @ x.T + torch.eye(3).to(t)), x.norm(dim=0)
     y = x.max(1).values, x.min(dim=0, keepdim=True)[0], torch.max(x, t - 1.1), x.max(0).indices * x
     y = x.gather(1, k[None].clamp(0)), x.masked_fill(t > 1.5, -1), x.sort(0, descending=True)[0]
     y = *x.split(2), *torch.split(x, [1, 2], dim=1), *x.chunk(2, -1), x.repeat(2, 1, 2)
