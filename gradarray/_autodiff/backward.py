@@ -10,7 +10,6 @@ from .._entries import Entry, add_into, narrowed, summed, values_of
 from .._errors import TapeConsumedError
 from .._ext.tape import Sum, propagate
 from .._libraries import Array, library_of, work_dtype
-from .._libraries.fused import fused_for
 from .._sparse import SparseRows
 from . import ops
 from .graph import Memory, Node
@@ -122,7 +121,7 @@ def run_backward(
 def _all_finite(totals: Iterable[Total], retained: Iterable[Entry]) -> bool:
     parts = [part for total in totals for part in (total.value, *(total.rows or ()))]
     arrays = (plain(values_of(part)) for part in (*parts, *retained) if part is not None)
-    return all(math.isfinite(fused_for(library_of(x)).checksum(x)) for x in arrays)
+    return all(math.isfinite(library_of(x).checksum(x)) for x in arrays)
 
 
 def released_error() -> TapeConsumedError:

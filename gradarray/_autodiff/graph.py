@@ -9,7 +9,6 @@ from .._errors import NotDifferentiableError
 from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
 from .._libraries import FLOATS, HALVES, NUMPY, Library, work_dtype
-from .._libraries.fused import fused_for
 
 Pull: TypeAlias = Callable[[Any], Any]
 """Turns a result's gradient into an operand's, still broadcast and of any float dtype."""
@@ -42,7 +41,7 @@ class Kind(KindFields):
 
     def __init__(self, library: Library, name: str, nested: bool, weak: bool = False) -> None:
         self.library, self.name, self.dtype = library, name, library.dtype(name)
-        self.half, self.grad_enabled = name in HALVES, fused_for(library).grad_enabled
+        self.half, self.grad_enabled = name in HALVES, library.grad_enabled
         # The dtype of its gradient during the backward pass.
         self.work = library.dtype(work_dtype(name))
         # Whether its value is traced by an outer recording.

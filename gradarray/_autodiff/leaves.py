@@ -8,7 +8,6 @@ import numpy as np
 
 from .._entries import Entry, narrowed, summed
 from .._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
-from .._libraries.fused import fused_for
 from .._parameters import Parameters
 from .._sparse import SparseRows
 from .._tree import Tree, map_leaves, named_leaves, settle
@@ -98,7 +97,7 @@ def _protected_leaf(name: str, source: Array, lock_free: bool) -> tuple[Array, F
     value = library.detach(source)
     if is_small(value, library):
         return private_copy(value, library), None
-    if lock_free and fused_for(library).is_mapped(value):
+    if lock_free and library.is_mapped(value):
         return value, None
     return value, Fingerprint(value, f"the parameter {name!r}", shared=lock_free)
 

@@ -9,7 +9,6 @@ import numpy as np
 from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
 from .._ext.tape import Operation, Structured
 from .._libraries import FLOATS, HALVES, NUMPY, Array, Library, find_library
-from .._libraries.fused import fused_for
 from . import ops
 from .graph import WEAK, Edges, Flow, Kind, Memory, Node, Pull, kind_for
 from .traced import Traced, holds_traced, library_for, snapshot
@@ -52,7 +51,7 @@ class Primitive(Operation):
 
     def _forward(self, library: Library) -> Callable[..., Any]:
         forward = self._name_or_function
-        found = fused_for(library).function(forward) if isinstance(forward, str) else forward
+        found = library.function(forward) if isinstance(forward, str) else forward
         return self.forward_in.setdefault(library, found)
 
     def _forward_for(self, *operands: Any) -> Callable[..., Any]:
@@ -137,7 +136,7 @@ def record(
 ) -> Traced:
     """A traced array for a result that has been computed."""
     kind = kind_of(result, weak)
-    if kind.nested and flow < Flow.LINEAR and not fused_for(kind.library).defers:
+    if kind.nested and flow < Flow.LINEAR and not kind.library.defers:
         edges = [(parent, _on_traced(pull, result._node.level)) for parent, pull in edges]
     return Traced(result, Node(level, kind, result.shape, edges, memory, flow))
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._libraries import Array, describe, find_library
-from .._libraries.fused import fused_for
 from .._parameters import Parameters
 from .._sparse import SparseRows
 from .._tree import Tree, map_leaves, named_leaves, settle
@@ -233,9 +232,8 @@ def stop_gradient(x: Any) -> Any:
 def detached(x: Traced) -> Array:
     """The plain value. Writing to it would bypass the tape, so the backward pass checks it."""
     value, library = plain(x), x._node.kind.library
-    fused = fused_for(library)
-    counted = fused.version(value) is not None
-    writable = library.mutable and not library.is_scalar(value) and not fused.is_mapped(value)
+    counted = library.version(value) is not None
+    writable = library.mutable and not library.is_scalar(value) and not library.is_mapped(value)
     if writable and (counted or library.on_host(value)) and x._node.edges is not None:
         label, alone = "the result of stop_gradient or detach", x._storage is None
         owner = x._node if alone else x._storage.node

@@ -10,7 +10,6 @@ from typing import Any
 
 from .._errors import InvalidArgumentError
 from .._libraries import ITEMSIZES, Array, Layout, Library, find_library, library_of
-from .._libraries.fused import fused_for
 from .traced import Traced, map_parts
 
 COPIED_BYTES = 64 * 1024
@@ -38,7 +37,7 @@ class Fingerprint:
         self._key = ... if is_small(array, library) else _grid(tuple(array.shape))
         self._sample, on_host = self._sampled(array), library.on_host(array)
         # torch counts writes through tensors, but not through NumPy or by another process.
-        self._version = fused_for(library).version(array) if shared or not on_host else None
+        self._version = library.version(array) if shared or not on_host else None
 
     def _sampled(self, array: Array) -> Any:
         library, part = self._library, array[self._key]
@@ -47,7 +46,7 @@ class Fingerprint:
     def changed(self) -> Any:
         """A bool, or for an array on a device perhaps a 0-d array, which has not been read."""
         array, known = self._find(), self._version is not None
-        if array is None or (known and self._version == fused_for(self._library).version(array)):
+        if array is None or (known and self._version == self._library.version(array)):
             return False
         old, new = self._sample, self._sampled(array)
         if type(old) is bytes:
@@ -125,18 +124,17 @@ def _same_bytes(a: Array, b: Array) -> bool:
 
 
 def is_small(array: Array, library: Library) -> bool:
-    return math.prod(array.shape) * fused_for(library).itemsize(array) <= COPIED_BYTES
+    return math.prod(array.shape) * library.itemsize(array) <= COPIED_BYTES
 
 
 def private_copy(array: Array, library: Library) -> Array:
     """A copy of which exactly the same reshapes are views: gaps are narrowed, but stay gaps."""
-    fused = fused_for(library)
-    layout = None if fused.is_dense(array) or not fused.has_strides else library.layout(array)
+    layout = None if library.is_dense(array) or not library.has_strides else library.layout(array)
     if layout is None or 0 in layout.shape or 0 in layout.strides:
         return library.copy(array)
     offset, strides, span = _narrowed(layout)
     flat = library.zeros((span,), library.dtype_name(array.dtype), library.device(array))
-    return library.assign(fused.strided(flat, offset, layout.shape, strides), array)
+    return library.assign(library.strided(flat, offset, layout.shape, strides), array)
 
 
 def _narrowed(layout: Layout) -> tuple[int, tuple[int, ...], int]:

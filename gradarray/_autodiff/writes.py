@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from .._errors import InvalidArgumentError
 from .._ext.tape import StorageFields
 from .._libraries import Array, Layout, Library, dtype_name
-from .._libraries.fused import fused_for
 from . import ops
 from .graph import Flow, Memory, Node
 from .rules.helpers import arange_like, identity
@@ -87,7 +86,7 @@ class Storage(StorageFields):
         layout = self._library.layout(template)
         if layout is not None:
             return layout
-        if (described := fused_for(self._library).virtual_layout(template)) is not None:
+        if (described := self._library.virtual_layout(template)) is not None:
             return described
         # A library that does not tell has no views, so any layout will do.
         shape = tuple(template.shape)
@@ -97,7 +96,7 @@ class Storage(StorageFields):
         layout = self._layout(template)
         offset = 0 if 0 in layout.shape else (layout.address - self._origin) // layout.itemsize
         strides = tuple(stride // layout.itemsize for stride in layout.strides)
-        if fused_for(self._library).has_strides and not (index.repeats or _is_broadcast(layout)):
+        if self._library.has_strides and not (index.repeats or _is_broadcast(layout)):
             return Window(offset, layout.shape, strides, index)
         if self._line is None:
             self._line = arange_like(self._span, template)
@@ -119,7 +118,7 @@ def view(take: Callable[[Array], Array], x: Array) -> Array:
         return take(x) if found is None else found
     result = take(x)
     template = plain(result)
-    if fused_for(x._node.kind.library).shares_memory(template, plain(x)):
+    if x._node.kind.library.shares_memory(template, plain(x)):
         _join(result, x, template)
     return result
 
@@ -131,7 +130,7 @@ def is_written(x: Traced) -> bool:
 def unread_view(take: Callable[[Array], Array], x: Traced) -> Traced | None:
     """The view of a written array, which reads its values on first use; None if there is none."""
     template, model = take(x._place.template), x._last_node
-    if not fused_for(model.kind.library).shares_memory(template, x._place.template):
+    if not model.kind.library.shares_memory(template, x._place.template):
         return None
     stand_in = Node(model.level, model.kind, template.shape, (), Memory.BORROWED, Flow.LINEAR)
     return _join(Traced(template, stand_in), x, template)
@@ -211,8 +210,7 @@ def _is_broadcast(layout: Layout) -> bool:
 
 
 def _lies_as(library: Library, array: Array, template: Array) -> bool:
-    fused = fused_for(library)
-    return not library.is_scalar(array) and fused.strides(array) == fused.strides(template)
+    return not library.is_scalar(array) and library.strides(array) == library.strides(template)
 
 
 def _last_writes(places: Array, values: Any) -> tuple[Positions, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from .._errors import InvalidArgumentError, RowIndexError
 from .._ext import load_kernels, views
 from .._libraries import Array, dtype_name, library_of, work_dtype
+from .cpu_activations import CpuActivations
 from .interface import DenseBatch, GroupedRows, RowAdagradWork, Rule, Scaling, Targets
 from .row_indices import check_row_indices
 
@@ -28,7 +29,7 @@ class _Batch:
         self._bound.update(rule, lr, scaling.factor)
 
 
-class CpuBackend:
+class CpuBackend(CpuActivations):
     """Its norms are floats, so the `Scaling` that it gets never holds an array."""
 
     name = "cpu"

@@ -132,3 +132,17 @@ class Backend(Protocol):
         """Apply a rule to some rows of the target at `index`."""
 
     def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None: ...
+
+    def relu(self, x: Array) -> Array: ...
+
+    def where_nonzero(self, x: Array, y: Array) -> Array:
+        """`x` where `y` is not 0, and exactly 0 elsewhere: the backward pass of `relu`."""
+
+    def exponentials(self, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        """exp(x - peak), its sum over the axes and the finite peak, with the axes kept."""
+
+    def cross_entropy(self, scores: Array, labels: object) -> tuple[float, Array] | None:
+        """The summed loss of rows and its gradient in one pass, for unchecked labels.
+
+        None if the backend has no such pass, a label is out of range or the loss is not finite.
+        """

@@ -9,6 +9,7 @@ import numpy as np
 from .._libraries import Array, dtype_name, library_of, work_dtype
 from .arithmetic import array_norm, combine_norms
 from .interface import DenseBatch, GroupedRows, Number, RowAdagradWork, Rule, Scaling, Targets
+from .portable_activations import PortableActivations
 from .portable_row_adagrad import row_adagrad
 from .portable_rows import kept_rows, read_rows, scaled_gradient, unless_skipped, write_rows
 from .rounding import Noise, narrowed
@@ -37,7 +38,7 @@ class _Batch:
             self._backend.update_rows(rule, lr, scaling, self._targets, index, rows)
 
 
-class PortableBackend:
+class PortableBackend(PortableActivations):
     name = "portable"
 
     @_quiet

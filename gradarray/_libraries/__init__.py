@@ -20,7 +20,9 @@ from .base import (
     is_integer,
     work_dtype,
 )
-from .numpy_like import CuPyLibrary, JaxLibrary, NumPyLibrary
+from .cupy import CuPyLibrary
+from .jax import JaxLibrary
+from .numpy import NumPyLibrary
 
 __all__ = [
     "FLOATS",

@@ -1,10 +1,15 @@
 """Array operations in Array API terms alone. Subclasses do better where a library can."""
 
 import contextlib
+import itertools
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import array_api_compat
 import numpy as np
+
+from .normal import normal_cdf
 
 Array: TypeAlias = Any
 
@@ -56,6 +61,14 @@ class Library:
     """
 
     mutable = True
+    # Whose names the library's functions and array methods follow: "numpy" or "torch".
+    dialect = "numpy"
+    # Whether its operators give way to an operand of a type that they do not know.
+    defers = False
+    # Whether `strided` works.
+    has_strides = False
+    # torch's `is_grad_enabled`.
+    grad_enabled: Callable[[], bool] | None = None
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -115,6 +128,46 @@ class Library:
     def address(self, array: Array) -> int | None:
         layout = self.layout(array)
         return None if layout is None else layout.address
+
+    def itemsize(self, x: Array) -> int:
+        return ITEMSIZES.get(self.dtype_name(x.dtype), 16)
+
+    def strides(self, x: Array) -> tuple[int, ...] | None:
+        """In any one unit. None if the library does not tell."""
+        layout = self.layout(x)
+        return None if layout is None else layout.strides
+
+    def is_dense(self, x: Array) -> bool:
+        """A quick test, which may miss some, that the elements lie without gaps."""
+        return False
+
+    def is_column_major(self, matrix: Array) -> bool:
+        return False
+
+    def strided(self, flat: Array, offset: int, shape: Any, strides: tuple[int, ...]) -> Array:
+        """A view of a 1-D array. The offset and strides count its elements."""
+        raise NotImplementedError
+
+    def virtual_layout(self, x: Array) -> Layout | None:
+        """The layout of an array that has views but no addresses."""
+        return None
+
+    def shares_memory(self, result: Array, x: Array) -> bool:
+        """Whether an operation on `x` gave a view of it rather than a copy."""
+        ours, theirs = self.layout(result), self.layout(x)
+        if ours is None or theirs is None or 0 in ours.shape:
+            return False
+        steps = [(size - 1) * stride for size, stride in zip(*theirs[1:3], strict=True)]
+        low, high = sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
+        return low <= ours.address - theirs.address <= high
+
+    def version(self, x: Array) -> int | None:
+        """The library's count of writes to the array, if it keeps one."""
+        return None
+
+    def is_mapped(self, x: Array) -> bool:
+        """Whether the array lies in memory that another process may write unnoticed."""
+        return False
 
     def is_read_only(self, array: Array) -> bool:
         view = _dlpack_view(array) if self.mutable and self.on_host(array) else None
@@ -204,6 +257,21 @@ class Library:
             table[int(indices[position]), ...] += rows[position, ...]
         return table
 
+    def add_at(self, target: Array, coordinates: tuple[Array, ...], values: Array) -> Array:
+        """Add at one integer array for each axis, all shaped like `values`. Repeats add up."""
+        for place in itertools.product(*map(range, values.shape)):
+            target[tuple(int(axis[place]) for axis in coordinates)] += values[place]
+        return target
+
+    def add_at_distinct(self, target: Array, index: Any, values: Array) -> Array:
+        """Add at an index that names no element twice."""
+        if isinstance(index, tuple):
+            # The standard has no assignment through a new axis.
+            index = tuple(item for item in index if item is not None)
+        current = target[index]
+        target[index] = current + self.xp.reshape(values, current.shape)
+        return target
+
     def to_device(self, array: Array, device: Any) -> Array:
         return array_api_compat.to_device(self.detach(array), device)
 
@@ -215,6 +283,48 @@ class Library:
     def from_host(self, values: np.ndarray, dtype: str, device: Any) -> Array:
         """The inverse of `to_host`. The result may share memory with `values`."""
         return self.asarray(values, dtype, device)
+
+    # What derivative rules compute with, in the fewest passes. Floats are float32 or float64.
+
+    def function(self, name: str) -> Callable[..., Any]:
+        """The standard's function of this dotted name, in a form that uploads no number."""
+        return operator.attrgetter(name)(self.xp)
+
+    def checksum(self, x: Array) -> float:
+        """A number that is not finite if any element is not. It may overflow too."""
+        return float(self.xp.sum(x))
+
+    def sign(self, x: Array) -> Array:
+        return self.xp.sign(x)
+
+    def masked(self, x: Array, mask: Array) -> Array:
+        """`x` where the mask is true and exactly 0 elsewhere, even for an infinity or a NaN."""
+        return self.xp.where(mask, x, 0.0)
+
+    def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+        return self.xp.sum(x, axis=axes, keepdims=keepdims)
+
+    def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
+        """The maximum, with its axes kept, brought within the finite range."""
+        xp, largest = self.xp, float(self.xp.finfo(x.dtype).max)
+        return xp.minimum(xp.maximum(xp.max(x, axis=axes, keepdims=True), -largest), largest)
+
+    def exp_of_temporary(self, x: Array) -> Array:
+        """The exponential, written over `x` if that is possible."""
+        return self.xp.exp(x)
+
+    def relu(self, x: Array) -> Array:
+        return self.xp.maximum(x, 0.0)
+
+    def sigmoid(self, x: Array) -> Array:
+        with np.errstate(over="ignore", under="ignore"):
+            return 1 / (1 + self.exp_of_temporary(-x))
+
+    def softplus(self, x: Array) -> Array:
+        return self.xp.log1p(self.exp_of_temporary(-abs(x))) + self.relu(x)
+
+    def normal_cdf(self, x: Array) -> Array:
+        return normal_cdf(self.xp, x)
 
 
 def _dlpack_view(array: Array) -> np.ndarray | None:

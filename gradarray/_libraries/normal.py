@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .base import Array
-
 # Past this argument erfc is no longer a normal float64.
 _LIMIT = 26.0
 # erfc(z) exp(z²) is close to a low polynomial in 1 / (z + _POLE).
@@ -17,7 +15,7 @@ _LOW, _HIGH = 1 / (_LIMIT + _POLE), 1 / _POLE
 _MIDDLE, _RADIUS = (_HIGH + _LOW) / 2, (_HIGH - _LOW) / 2
 
 
-def normal_cdf(xp: Any, x: Array) -> Array:
+def normal_cdf(xp: Any, x: Any) -> Any:
     """Φ(x), with a small relative error in the lower tail too."""
     z = xp.minimum(abs(x) * 0.5**0.5, 2 * _LIMIT)
     t = (1 / _RADIUS) / (z + _POLE) - _MIDDLE / _RADIUS

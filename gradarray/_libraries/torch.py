@@ -1,6 +1,7 @@
 """torch. This module is imported only once a tensor has been seen."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_RELEASE:
     )
 
 _NUMBERS = int, float, np.number
+# For these, array-api-compat would upload a number, and wait for that.
+_TENSORS_ONLY = {"atan2", "copysign", "hypot", "logaddexp", "maximum", "minimum", "nextafter"}
 
 
 def is_plain(kind: type) -> bool:
@@ -27,10 +30,13 @@ def is_plain(kind: type) -> bool:
 
 
 class TorchLibrary(Library):
+    dialect, defers, has_strides = "torch", True, True
+
     def __init__(self) -> None:
         import array_api_compat.torch
 
         super().__init__(array_api_compat.torch)
+        self.grad_enabled = torch.is_grad_enabled
 
     def register(self, tensor_type: Any) -> None:
         """Let the kernels see this type's memory, unless the type only wraps other tensors."""
@@ -128,6 +134,77 @@ class TorchLibrary(Library):
         if dtype == "bfloat16":
             return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16).to(device)
         return torch.from_numpy(values).to(device)
+
+    def function(self, name: str) -> Callable[..., Any]:
+        function = super().function(name)
+        if name not in _TENSORS_ONLY:
+            return function
+        return lambda x, y: function(self._beside(x, y), self._beside(y, x))
+
+    def _beside(self, value: Any, other: Any) -> Array:
+        if type(value) not in (int, float, bool):
+            return value
+        return other.new_full((), value, dtype=other.dtype if other.is_floating_point() else None)
+
+    def itemsize(self, x: Array) -> int:
+        return int(x.element_size())
+
+    def strides(self, x: Array) -> tuple[int, ...] | None:
+        return tuple(x.stride())
+
+    def is_dense(self, x: Array) -> bool:
+        return bool(x.is_contiguous())
+
+    def strided(self, flat: Array, offset: int, shape: Any, strides: tuple[int, ...]) -> Array:
+        step = flat.stride(0)
+        start = flat.storage_offset() + offset * step
+        return flat.as_strided(shape, [step * stride for stride in strides], start)
+
+    def virtual_layout(self, x: Array) -> Layout | None:
+        return Layout(x.storage_offset(), tuple(x.shape), tuple(x.stride()), 1)
+
+    def shares_memory(self, result: Array, x: Array) -> bool:
+        return result.untyped_storage() is x.untyped_storage()
+
+    def version(self, x: Array) -> int | None:
+        return None if x.is_inference() else int(x._version)
+
+    def masked(self, x: Array, mask: Array) -> Array:
+        return x.where(mask, 0.0)
+
+    def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
+        # No result depends on the shift, so torch's autograd need not see it.
+        return (x.amax(axes, keepdim=True) if axes else x).detach().nan_to_num()
+
+    def exp_of_temporary(self, x: Array) -> Array:
+        return x.exp_()
+
+    def relu(self, x: Array) -> Array:
+        return x.relu()
+
+    def sigmoid(self, x: Array) -> Array:
+        return x.sigmoid()
+
+    def softplus(self, x: Array) -> Array:
+        # The default threshold, past which the result is x, is too low for float64.
+        return self.xp.nn.functional.softplus(x, threshold=40)
+
+    def normal_cdf(self, x: Array) -> Array:
+        return (x * -(0.5**0.5)).erfc() * 0.5
+
+    def is_column_major(self, matrix: Array) -> bool:
+        return bool(matrix.stride(-2) < matrix.stride(-1))
+
+    def add_at(self, target: Array, coordinates: tuple[Array, ...], values: Array) -> Array:
+        return target.index_put_(coordinates, values, accumulate=True)
+
+    def add_at_distinct(self, target: Array, index: Any, values: Array) -> Array:
+        target[index] += values
+        return target
+
+    def sign(self, x: Array) -> Array:
+        # array-api-compat puts the NaNs back through a mask, which waits for the device.
+        return self.xp.where(x != x, x, x.sign())
 
 
 def _may_be_forked() -> bool:

@@ -1,6 +1,7 @@
 """The compiled float32 paths of softmax, cross-entropy and relu, against torch in float64."""
 
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from libraries import assert_close, assert_equal, host
 
 import gradarray as ga
+from gradarray._backends import cpu_activations
 
 
 def scores(width, spread=8):
@@ -71,3 +73,20 @@ def test_relu_keeps_nan_and_blocks_infinite_gradients(lib, dtype):
     assert_equal(y, [0, 0, 2, math.nan, 0] * 9)
     gradient = pullback(lib.array([math.inf, math.nan, 3, 4, 5] * 9, dtype))
     assert_equal(gradient, [0, 0, 3, 4, 0] * 9)
+
+
+@pytest.mark.parametrize(("backend", "compiled"), [("auto", True), ("portable", False)])
+@pytest.mark.parametrize(
+    "f", [ga.relu, ga.softmax, lambda x: ga.cross_entropy(x, np.zeros(70, int))]
+)
+def test_the_portable_backend_runs_no_kernel(monkeypatch, backend, compiled, f):
+    spy = Mock()
+    for name in ("relu", "softmax"):
+        setattr(spy, name, Mock(wraps=getattr(cpu_activations, name)))
+        monkeypatch.setattr(cpu_activations, name, getattr(spy, name))
+    ga.set_backend(backend)
+    try:
+        ga.grad(lambda x: f(x).sum())(scores(4))
+    finally:
+        ga.set_backend("auto")
+    assert bool(spy.mock_calls) == compiled

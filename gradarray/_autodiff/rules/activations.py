@@ -3,23 +3,30 @@
 import math
 from functools import partial
 
+from ..._backends import backend_for
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array
 from .. import ops
 from ..primitive import Primitive, in_work_dtype
-from ..traced import plain
+from ..traced import library_for, plain
 from .elementwise import elementwise, from_input, from_output
-from .helpers import floating, fused
+from .helpers import floating
 from .selections import selection
 
-sigmoid_of = elementwise(lambda x: fused(x).sigmoid(x), from_output(lambda g, y: g * (y * (1 - y))))
-_softplus = elementwise(lambda x: fused(x).softplus(x), from_input(lambda g, x: g * sigmoid_of(x)))
-_where_nonzero: Primitive = selection(
-    lambda g, y: fused(g).where_nonzero(g, y), lambda _, g, y: partial(_where_nonzero, y=y)
+sigmoid_of = elementwise(
+    lambda x: library_for(x).sigmoid(x), from_output(lambda g, y: g * (y * (1 - y)))
 )
-_relu = selection(lambda x: fused(x).relu(x), lambda y, _: partial(_where_nonzero, y=plain(y)))
+_softplus = elementwise(
+    lambda x: library_for(x).softplus(x), from_input(lambda g, x: g * sigmoid_of(x))
+)
+_where_nonzero: Primitive = selection(
+    lambda g, y: backend_for(g).where_nonzero(g, y), lambda _, g, y: partial(_where_nonzero, y=y)
+)
+_relu = selection(
+    lambda x: backend_for(x).relu(x), lambda y, _: partial(_where_nonzero, y=plain(y))
+)
 _normal_cdf = elementwise(
-    lambda x: fused(x).normal_cdf(x),
+    lambda x: library_for(x).normal_cdf(x),
     from_input(lambda g, x: g * (ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)),
 )
 _wide_sigmoid, _wide_softplus, _wide_relu = map(in_work_dtype, (sigmoid_of, _softplus, _relu))

@@ -11,7 +11,7 @@ from ..._libraries import Array
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive, Rule
-from ..traced import Traced, plain
+from ..traced import Traced, library_for, plain
 from ..writes import view
 from .helpers import identity, is_flat, nonzero_or_one, passes_gradient
 
@@ -62,7 +62,7 @@ tanh = elementwise("tanh", tanh_rule)
 ceil, floor = elementwise("ceil", is_flat), elementwise("floor", is_flat)
 round_, trunc = elementwise("round", is_flat), elementwise("trunc", is_flat)
 rounded = elementwise(lambda x, decimals: x.round(decimals=decimals), is_flat)
-sign: Primitive = elementwise("sign", is_flat)
+sign: Primitive = elementwise(lambda x: library_for(x).sign(x), is_flat)
 imag = elementwise("zeros_like", is_flat)
 positive, conj, real = _same_values("positive"), _same_values("conj"), _same_values("real")
 

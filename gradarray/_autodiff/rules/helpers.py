@@ -7,12 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import array_api_compat
-import numpy as np
 
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import FLOATS, NUMPY, PRECISIONS, Array, Library, find_library
-from ..._libraries.fused import Fused, fused_for
+from ..._libraries import FLOATS, PRECISIONS, Array, Library, find_library
 from .. import ops
 from ..graph import Pull
 from ..traced import Traced, library_for, plain
@@ -32,10 +30,6 @@ def passes_gradient(*_: Any, **__: Any) -> Pull:
 def is_flat(*_: Any, **__: Any) -> Pull:
     """The rule of a function that is constant between its steps."""
     return ops.zeros_like
-
-
-def fused(x: Array) -> Fused:
-    return fused_for(NUMPY if type(x) is np.ndarray else library_for(x))
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from ..._libraries import Array, dtype_name, find_library, is_integer
 from .. import ops, writes
 from ..primitive import in_one_library
 from ..traced import Traced, holds_traced, library_for
-from .helpers import axis_in, fused, open_grid
+from .helpers import axis_in, open_grid
 from .scatter import Index, RowIndex, gathering
 from .shapes import ravel, scalar_if_0d
 
@@ -27,7 +27,11 @@ def _parsed(index: Any, x: Array) -> Index:
     items = index if isinstance(index, tuple) else (index,)
     if all(map(_is_constant, items)):
         return Index(items, repeats=False)
-    if type(index) is list and fused(x).dialect == "torch" and not all(map(np.isscalar, index)):
+    if (
+        type(index) is list
+        and library_for(x).dialect == "torch"
+        and not all(map(np.isscalar, index))
+    ):
         raise InvalidArgumentError(
             "torch may take a list of sequences as one index for each axis; "
             "write a tuple for that, or a tensor for an array of indices"
@@ -54,7 +58,7 @@ def _item(item: Any, x: Array) -> Any:
     array = _index_array(item, x)
     # torch takes a 0-d tensor for the integer in it, and so gives a view.
     is_number = not array.ndim and is_integer(dtype_name(array)) and dtype_name(array) != "uint8"
-    return int(array) if is_number and fused(x).dialect == "torch" else array
+    return int(array) if is_number and library_for(x).dialect == "torch" else array
 
 
 def _index_array(item: Any, x: Array) -> Array:

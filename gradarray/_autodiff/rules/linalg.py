@@ -15,7 +15,7 @@ from ..primitive import Decomposition, Primitive, in_work_dtype
 from ..traced import Traced, library_for, plain, size_of
 from ..writes import view
 from .elementwise import singular
-from .helpers import arange_like, chain, fused, nan_where, per_matrix, rounding_of, transpose
+from .helpers import arange_like, chain, nan_where, per_matrix, rounding_of, transpose
 from .reductions import product_of_others
 from .scatter import Index, scatter
 from .shapes import as_arrays, swapaxes
@@ -210,7 +210,7 @@ def matrix_power(x: Array, n: int, /) -> Array:
     if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
         raise InvalidArgumentError(f"matrix_power takes square matrices, got {tuple(x.shape)}")
     if n == 1:
-        return ops.astype(x, x.dtype, copy=fused(x).dialect == "torch")
+        return ops.astype(x, x.dtype, copy=library_for(x).dialect == "torch")
     return _matrix_power(x, n)
 
 

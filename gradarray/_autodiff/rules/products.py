@@ -13,7 +13,7 @@ from ..graph import Pull
 from ..primitive import Primitive, Rule, in_work_dtype
 from ..traced import Traced, is_float, library_for, nodes_of, plain
 from ..unchanged import COPIED_BYTES, Fingerprint
-from .helpers import axes_in, fused, transpose
+from .helpers import axes_in, transpose
 from .shapes import as_arrays, ravel
 
 
@@ -34,7 +34,7 @@ def _rows(x: Array) -> Array:
 
 
 def _is_transposed(x: Array) -> bool:
-    return x.ndim == 2 and fused(x).is_column_major(plain(x))
+    return x.ndim == 2 and library_for(x).is_column_major(plain(x))
 
 
 def _left_pull(g: Array, b: Array, ndim: int, transposed: bool) -> Array:

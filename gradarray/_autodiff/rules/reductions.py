@@ -10,9 +10,9 @@ from ..._libraries import Array
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive
-from ..traced import plain, size_of
+from ..traced import library_for, plain, size_of
 from .elementwise import is_zero, singular
-from .helpers import Axes, Axis, along, axes_in, axis_in, fused, restorer
+from .helpers import Axes, Axis, along, axes_in, axis_in, restorer
 from .norms import over_norm
 
 Reduction = Callable[..., Array]
@@ -103,7 +103,7 @@ def _spread(primitive: Primitive) -> Reduction:
 
 
 sum_over = Primitive(
-    lambda x, axis, keepdims: fused(x).sum(x, axis, keepdims),
+    lambda x, axis, keepdims: library_for(x).sum(x, axis, keepdims),
     _sum_rule,
     memory=Memory.BORROWED,
     flow=Flow.LINEAR,

@@ -14,7 +14,7 @@ from ..backward import Total, overwritable
 from ..graph import Flow, Memory
 from ..primitive import Primitive
 from ..traced import library_for, plain
-from .helpers import fused, open_grid, passes_gradient
+from .helpers import open_grid, passes_gradient
 
 
 class Selection(Protocol):
@@ -40,10 +40,10 @@ class Index(NamedTuple):
 
     def add(self, target: Array, values: Array) -> Array:
         if not self.repeats:
-            return fused(target).add_at_distinct(target, self.key, values)
+            return library_for(target).add_at_distinct(target, self.key, values)
         xp, shape = library_for(target).xp, tuple(target.shape)
         grids = (xp.broadcast_to(line, shape) for line in open_grid(shape, target))
-        return fused(target).add_at(target, tuple(map(self.read, grids)), values)
+        return library_for(target).add_at(target, tuple(map(self.read, grids)), values)
 
 
 WHOLE = Index((...,), repeats=False)
@@ -73,7 +73,7 @@ class Window(NamedTuple):
     within: Index
 
     def _view(self, flat: Array) -> Array:
-        return fused(flat).strided(flat, self.offset, self.shape, self.strides)
+        return library_for(flat).strided(flat, self.offset, self.shape, self.strides)
 
     def read(self, x: Array) -> Array:
         return self.within.read(self._view(x))
@@ -96,7 +96,7 @@ class Positions(NamedTuple):
         return x[self.places]
 
     def add(self, target: Array, values: Array) -> Array:
-        return fused(target).add_at(target, (self.places,), values)
+        return library_for(target).add_at(target, (self.places,), values)
 
     def write(self, target: Array, values: Any) -> Array:
         library, places = library_for(target), ops.reshape(self.places, (-1,))

@@ -10,12 +10,11 @@ from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive
 from ..traced import Traced, library_for, plain
-from .helpers import fused
 
 selection = functools.partial(Primitive, flow=Flow.SELECTION)
 
 _masked: Primitive = selection(
-    lambda x, mask: fused(x).masked(x, mask), lambda _, x, mask: _keeps(mask)
+    lambda x, mask: library_for(x).masked(x, mask), lambda _, x, mask: _keeps(mask)
 )
 
 

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _scalars
-from ..._backends.cpu_softmax import row_exponentials, summed_cross_entropy
+from ..._backends import backend_for
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
 from ..._libraries import FLOATS, Array, find_library
 from .. import ops
 from ..graph import Memory, Pull
 from ..primitive import Primitive, in_work_dtype, record
-from ..traced import Traced, plain, size_of
+from ..traced import Traced, library_for, plain, size_of
 from .embedding import checked_ids
-from .helpers import Axes, Axis, arange_like, axes_in, axis_in, floating, fused
+from .helpers import Axes, Axis, arange_like, axes_in, axis_in, floating
 
 
 class _Exponentials(NamedTuple):
@@ -28,12 +28,7 @@ class _Exponentials(NamedTuple):
 
 
 def _exponentials(x: Array, axes: Axes) -> _Exponentials:
-    x, library = plain(x), fused(x)
-    if axes == (1,) and (compiled := row_exponentials(x)) is not None:
-        return _Exponentials(axes, *compiled)
-    peak = library.shift(x, axes) if size_of(x) else library.sum(x, axes, True)
-    weights = library.exp_of_temporary(x - peak)
-    return _Exponentials(axes, weights, library.sum(weights, axes, True), peak)
+    return _Exponentials(axes, *backend_for(plain(x)).exponentials(plain(x), axes))
 
 
 def _times_softmax(x: Array, parts: _Exponentials) -> Pull:
@@ -113,7 +108,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
 def _losses(x: Array, parts: _Exponentials, places: tuple[Array, Array], scale: Any) -> Array:
     """The loss of each row; or, given a scale, their sum times that."""
     losses = (parts.peak[:, 0] - x[places]) + ops.log(parts.total[:, 0])
-    return losses if scale is None else fused(x).sum(losses, (0,), False) * scale
+    return losses if scale is None else library_for(x).sum(losses, (0,), False) * scale
 
 
 def _losses_rule(
@@ -125,7 +120,7 @@ def _losses_rule(
         g = g[:, None] if scale is None else g * ops.full_like(total, scale)
         gradient = spread(g)
         if type(gradient) is not Traced:
-            return fused(gradient).add_at(gradient, places, -g[:, 0])
+            return library_for(gradient).add_at(gradient, places, -g[:, 0])
         return gradient - ops.masked(g, places[1][:, None] == arange_like(classes, g))
 
     return Structured(pull, lambda reached: reached[:, None] if scale is None else reached)
@@ -188,7 +183,7 @@ def _in_one_pass(logits: Array, labels: Any, reduction: str) -> Array | None:
     if type(logits) is not Traced or not logits._node.kind.ordinary:
         return None
     node, scores = logits._node, logits._value
-    if (found := summed_cross_entropy(scores, labels)) is None:
+    if (found := backend_for(scores).cross_entropy(scores, labels)) is None:
         return None
     (loss, gradient), count = found, scores.shape[0] if reduction == "mean" else 1
     value = node.kind.library.asarray(loss / count, "float32", scores.device)[()]

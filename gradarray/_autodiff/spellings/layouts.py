@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._libraries import Array, array_types, library_of
-from ..._libraries.fused import Fused, fused_for
+from ..._libraries import Array, Library, array_types, library_of
 from ..primitive import like_tuple
 from ..rules.scatter import copy_of
 from ..traced import Traced, map_parts, map_traced, plain, snapshot
@@ -37,33 +36,33 @@ def laid_out_as_by(native: Callable[..., Any], args: Any, kwargs: Any, result: A
     results = result if is_sequence else [result]
     if not results or type(first := results[0]) is not Traced:
         return result
-    fused = fused_for(first._last_node.kind.library)
-    if not fused.has_strides or first._last_node.kind.weak:
+    library = first._last_node.kind.library
+    if not library.has_strides or first._last_node.kind.weak:
         return result
     is_new = first._storage is None and all(first is not x for x in (*args, *kwargs.values()))
     if is_new and not is_sequence and first.ndim == 1:
         # A new vector can lie in only one way.
         return result
-    key = native, _kind(args, fused), tuple(kwargs), _kind(tuple(kwargs.values()), fused)
+    key = native, _kind(args, library), tuple(kwargs), _kind(tuple(kwargs.values()), library)
     if (wanted := _learnt.get(key)) is None:
         if len(_learnt) >= _MOST_CALLS:
             _learnt.clear()
-        wanted = _learnt[key] = _observed(native, args, kwargs, fused)
+        wanted = _learnt[key] = _observed(native, args, kwargs, library)
     if len(wanted) != len(results):
         return result
-    fitted = [_fitted(y, new, fused) for y, new in zip(results, wanted, strict=True)]
+    fitted = [_fitted(y, new, library) for y, new in zip(results, wanted, strict=True)]
     return like_tuple(result, fitted) if is_sequence else fitted[0]
 
 
-def _kind(value: Any, fused: Fused) -> Any:
+def _kind(value: Any, library: Library) -> Any:
     """What of an argument the result's layout could depend on."""
     if type(value) is Traced:
         value = template_of(value)
-    if type(value) in array_types and fused_for(library_of(value)) is fused:
-        layout = _kind_of_layout(value.shape, fused.strides(value), _unit(value, fused))
+    if type(value) in array_types and library_of(value) is library:
+        layout = _kind_of_layout(value.shape, library.strides(value), _unit(value, library))
         return type(value), value.dtype, layout
     if type(value) in (tuple, list):
-        kinds = [_kind(item, fused) for item in value]
+        kinds = [_kind(item, library) for item in value]
         return tuple(kinds) if len(kinds) <= 8 else frozenset(kinds)
     if type(value) is int:
         # Axes and counts of dimensions matter, but not lengths.
@@ -83,9 +82,9 @@ def _kind_of_layout(shape: tuple[int, ...], strides: tuple[int, ...], unit: int)
     return tuple(min(size, 2) for size in shape), order, tuple(adjoining)
 
 
-def _unit(array: Array, fused: Fused) -> int:
+def _unit(array: Array, library: Library) -> int:
     """The stride of adjoining elements."""
-    return 1 if fused.dialect == "torch" else int(array.itemsize)
+    return 1 if library.dialect == "torch" else int(array.itemsize)
 
 
 def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
@@ -95,7 +94,7 @@ def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(next(ranked) if size > 1 else axis for axis, size in enumerate(shape))
 
 
-def _observed(native: Any, args: Any, kwargs: Any, fused: Fused) -> list[_NewArray | None]:
+def _observed(native: Any, args: Any, kwargs: Any, library: Library) -> list[_NewArray | None]:
     args, kwargs = map_traced(_as_plain, (args, kwargs))
     if native is np.einsum and not kwargs.get("optimize"):
         # This can take far longer than our own. Two elements along each axis show the layout.
@@ -112,11 +111,11 @@ def _observed(native: Any, args: Any, kwargs: Any, fused: Fused) -> list[_NewArr
     def describe(y: Any) -> _NewArray | None:
         if not hasattr(y, "shape"):
             return None
-        if fused.library.is_scalar(y):
+        if library.is_scalar(y):
             return _NewArray(None)
-        if any(y is x or (type(x) is type(y) and fused.shares_memory(y, x)) for x in operands):
+        if any(y is x or (type(x) is type(y) and library.shares_memory(y, x)) for x in operands):
             return None
-        return _NewArray(_order(y.shape, fused.strides(y) or ()))
+        return _NewArray(_order(y.shape, library.strides(y) or ()))
 
     return [describe(y) for y in (result if isinstance(result, tuple | list) else [result])]
 
@@ -125,16 +124,18 @@ def _as_plain(x: Traced) -> Any:
     return float(plain(x)) if x._node.kind.weak else plain(x)
 
 
-def _fitted(y: Array, wanted: _NewArray | None, fused: Fused) -> Array:
+def _fitted(y: Array, wanted: _NewArray | None, library: Library) -> Array:
     if wanted is None or type(y) is not Traced:
         return y
     template = template_of(y)
     if wanted.order is None:
-        return y if y.ndim or fused.library.is_scalar(template) else y[()]
+        return y if y.ndim or library.is_scalar(template) else y[()]
     if len(wanted.order) != y.ndim:
         return y
-    _, order, adjoining = _kind_of_layout(y.shape, fused.strides(template), _unit(template, fused))
-    if fused.library.is_scalar(template) or order != wanted.order or not all(adjoining):
+    _, order, adjoining = _kind_of_layout(
+        y.shape, library.strides(template), _unit(template, library)
+    )
+    if library.is_scalar(template) or order != wanted.order or not all(adjoining):
         return copy_of(y, order=wanted.order)
     # A write never changes the memory that a value came in, so this acts as a copy.
     return snapshot(y)

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..._errors import InvalidArgumentError
 from ..._libraries import Library, find_library
-from ..._libraries.fused import fused_for
 from .. import ops
 from ..rules.helpers import standard_namespace
 from ..traced import holds_traced, library_for, plain
@@ -35,7 +34,7 @@ class Namespace:
     def _routed(self, name: str, native: Callable[..., Any]) -> Callable[..., Any]:
         label, rule = self._prefix + name, getattr(self._rules, name, None)
         # A name that is not the standard's means what it does in the library.
-        if rule is None and fused_for(self._library).dialect == "torch":
+        if rule is None and self._library.dialect == "torch":
             own = functools.partial(protocols.call_torch_name, label, label, native, method=False)
         else:
             own = functools.partial(protocols.call_numpy_name, label, label, native)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..._ext.tape import Operation
-from ..._libraries.fused import fused_for
 from .. import ops
 from ..refusals import call_rule, no_rule, would_drop
 from ..rules.shapes import scalar_if_0d
@@ -117,7 +116,7 @@ def attribute(x: Traced, name: str) -> Any:
     """A method or attribute that the plain array has."""
     if name == "to_device":
         return lambda device, stream=None: ops.astype(x, x.dtype, copy=False, device=device)
-    template, is_torch = template_of(x), fused_for(x._last_node.kind.library).dialect == "torch"
+    template, is_torch = template_of(x), x._last_node.kind.library.dialect == "torch"
     found = getattr(template, name)
     if name in (torch_names if is_torch else numpy_names).METADATA:
         return found
