@@ -137,6 +137,30 @@ def test_the_container_reads_nothing(lib, reads):
         assert all(result[name].device == param.device for name, param in params.items())
 
 
+def test_numbers_reach_a_torch_device_without_an_upload():
+    uploads = []
+
+    class Uploads(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            makes = function in (torch.asarray, torch.as_tensor, torch.tensor)
+            if makes and result.is_meta and not torch.is_tensor(args[0]):
+                uploads.append(args[0])
+            if function is torch.Tensor.__setitem__ and not torch.is_tensor(args[2]):
+                uploads.append(args[2])
+            return result
+
+    params = {"w": META.array([1.0, 2.0]), "0-d": META.array(1.0)}
+    with Uploads():
+        grads = ga.Gradients(ga.grad(lambda p: (p["w"] * p["0-d"]).sum())(params))
+        grads.unscaled_for(params, 3, "float32")
+        grads.clipped_by_value(1e30).zero()
+        ga.Adagrad(params, initial_accumulator_value=1e300)
+        assert uploads == []
+        torch.asarray(2.0, device="meta")
+    assert uploads == [2.0]
+
+
 @pytest.mark.parametrize("lib", [META, DEVICE1], indirect=True, ids=str)
 @pytest.mark.parametrize("name", ["Adam", "RowAdagrad"])
 def test_a_gradient_on_another_device_is_refused(lib, name):
