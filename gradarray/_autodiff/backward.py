@@ -1,7 +1,7 @@
 """The backward pass: visit the nodes newest first, and sum the gradient that reaches each."""
 
 import math
-from collections.abc import Container, Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from . import ops
 from .graph import Memory, Node
 from .reach import follow
 from .traced import Traced, plain
-from .unchanged import check_unchanged
+from .unchanged import check_unchanged, weakly_watched
 
 Seeds = list[tuple[Node, Array]]
 
@@ -82,12 +82,30 @@ def overwritable(g: Array, owned: bool) -> Array:
 
 
 def run_backward(
-    seeds: Seeds, *, release: bool, no_grad: bool, retain: Container[Node] = ()
-) -> tuple[dict[Node, Total], dict[Node, Entry]]:
-    """The totals at the leaves, and the gradients of the nodes in `retain`.
+    seeds: Seeds,
+    *,
+    release: bool,
+    no_grad: bool,
+    retain: Mapping[str, tuple[Node, Any]] | None = None,
+) -> tuple[dict[Node, Total], dict[str, Entry]]:
+    """The totals at the leaves, and by name those of some nodes, or selections of them.
 
     With `no_grad`, what was computed with torch's grad mode off is a constant.
     """
+
+    wanted: dict[Node, list[tuple[str, Any]]] = {}
+    for name, (node, selection) in (retain or {}).items():
+        wanted.setdefault(node, []).append((name, selection))
+    retained: dict[str, Entry] = {}
+
+    def keep(total: Total) -> None:
+        for name, selection in wanted[total.node]:
+            if selection is None:
+                retained[name] = total.result(total.node.kind.name, last_use=False)
+            else:
+                retained[name] = ops.astype(
+                    ops.extract(total.value, at=selection), total.node.kind.dtype
+                )
 
     def run(release: bool, follow: Any) -> Any:
         pending: dict[int, Total] = {}
@@ -95,26 +113,28 @@ def run_backward(
             total = pending.setdefault(node.order, Total(node))
             total.add(total.fitted(seed), False)
             total.whole = True
-        return propagate(pending, release, no_grad, retain, follow)
+        return propagate(pending, release, no_grad, wanted, keep, follow)
 
+    held = weakly_watched()
     # An infinite or NaN gradient is a result, as it is in other libraries.
     with np.errstate(all="ignore"):
         if not any(node.selective for node, _ in seeds):
-            leaves, retained, fingerprints, visited = run(release, None)
+            leaves, fingerprints, visited = run(release, None)
         elif any(node.kind.nested or not node.kind.library.on_host(plain(g)) for node, g in seeds):
             # A device is not waited for, and an outer derivative may be NaN where this one is not.
-            leaves, retained, fingerprints, visited = run(release, follow)
+            leaves, fingerprints, visited = run(release, follow)
         else:
             # Following the reach changes nothing that is finite, so first try without.
-            leaves, retained, fingerprints, visited = run(False, None)
+            leaves, fingerprints, visited = run(False, None)
             if not _all_finite(leaves.values(), retained.values()):
-                leaves, retained, fingerprints, visited = run(False, follow)
+                leaves, fingerprints, visited = run(False, follow)
     if any(node.edges is None for node in leaves):
         raise released_error()
     for node in visited if release else ():
         node.release()
     if fingerprints:
         check_unchanged(fingerprints)
+    del held
     return leaves, retained
 
 

@@ -92,7 +92,16 @@ class custom_vjp:
     def _record(self, level: float, nodes: dict[str, Node], args: tuple[Any, ...]) -> Tree:
         assert self._passes is not None
         fwd, bwd = self._passes
-        returned = fwd(*args)
+        fingerprints: list[Fingerprint] = []
+
+        def lend(name: str, value: Any) -> Any:
+            # Earlier rules may have kept this value, and `fwd` may work in place.
+            kept = protected(value, fingerprints) if name in nodes else value
+            return value if kept is value else library_of(value).copy(value)
+
+        traced_in = {int(name.partition(".")[0]) for name in nodes}
+        lent = map_leaves(lend, {position: args[position] for position in traced_in})
+        returned = fwd(*(lent.get(position, arg) for position, arg in enumerate(args)))
         if not (isinstance(returned, tuple) and len(returned) == 2):
             raise InvalidArgumentError(f"the fwd of {self._name} must return (result, residuals)")
         result, residuals = returned
@@ -101,7 +110,6 @@ class custom_vjp:
                 f"{self._name} uses a traced array from an enclosing scope; pass it as an argument"
             )
         # The passes may use buffers of their own, and the caller may reuse its arrays.
-        fingerprints: list[Fingerprint] = []
         result = map_parts(lambda part: protected(part, fingerprints), result)
         kept = Kept(([args[position] for position in self._constant], residuals), fingerprints)
         varying = [position for position in range(len(args)) if position not in self._constant]

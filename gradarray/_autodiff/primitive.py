@@ -158,7 +158,7 @@ def _numpy_kind(dtype: np.dtype[Any]) -> Kind:
 
 
 def _on_traced(pull: Pull, level: float) -> Pull:
-    """Let a rule put the gradient to the left of a traced array, in a library that refuses that."""
+    """Trace the gradient first, for a library that refuses `plain * traced`."""
     if type(pull) is Structured:
         return Structured(_on_traced(pull.function, level), pull.spread, pull.informed)
 

@@ -17,7 +17,7 @@ from .graph import Node
 from .leaves import Argument, gradient_of
 from .traced import Traced, plain
 from .transforms import check_scalar, enclosing_level, follows_no_grad
-from .writes import anchor
+from .writes import gradient_source
 
 # Tapes side by side share a level, so that their values mix. This lifts one above another.
 _LEVEL_STEP = 2.0**-10
@@ -40,7 +40,8 @@ class _Contents:
     level: float | None = None
     keys: dict[str, Hashable] = field(default_factory=dict)
     watched: dict[Hashable, _Watched] = field(default_factory=dict)
-    retain: dict[str, Node] = field(default_factory=dict)
+    # A node, and the selection of its elements or None.
+    retain: dict[str, tuple[Node, Any]] = field(default_factory=dict)
     retained: dict[str, Entry] = field(default_factory=dict)
     consumed: bool = False
     merged_into: "_Contents | None" = None
@@ -51,8 +52,9 @@ class _Contents:
         for name, key in other.keys.items():
             if self.keys.get(name, key) != key:
                 raise InvalidArgumentError(f"two different arrays are watched as {name!r}")
-        for name, node in other.retain.items():
-            if self.retain.get(name, node) is not node:
+        for name, source in other.retain.items():
+            known = self.retain.get(name, source)
+            if known[0] is not source[0] or repr(known[1]) != repr(source[1]):
                 raise InvalidArgumentError(f"two different values are retained as {name!r}")
         self.level = other.level if self.level is None else self.level
         self.keys.update(other.keys)
@@ -118,9 +120,9 @@ class Tape:
             raise InvalidArgumentError(
                 f"only a traced array can be retained, got {type(value).__name__} for {name!r}"
             )
-        anchor(value)
+        source = gradient_source(value)
         with _lock:
-            self._open_contents().absorb(_Contents(retain={name: value._node}))
+            self._open_contents().absorb(_Contents(retain={name: source}))
         return value
 
     def merge(self, other: "Tape") -> None:
@@ -150,10 +152,8 @@ class Tape:
             watched, contents.watched = contents.watched, {}
             retain, contents.retain = contents.retain, {}
         no_grad = follows_no_grad([node for node, _ in seeds])
-        totals, kept = run_backward(
-            seeds, release=True, no_grad=no_grad, retain=set(retain.values())
-        )
-        contents.retained.update({name: kept[n] for name, n in retain.items() if n in kept})
+        totals, kept = run_backward(seeds, release=True, no_grad=no_grad, retain=retain)
+        contents.retained.update({name: kept[name] for name in retain if name in kept})
         entries = {}
         for parameter in watched.values():
             if (gradient := gradient_of(parameter.nodes, totals)) is not None:

@@ -68,9 +68,10 @@ class Traced(Recorded):
 
     def __imatmul__(self, other: Any) -> Array:
         # Only NumPy does this in place.
-        in_place = self._last_node.kind.library is NUMPY
         product = self @ other
-        return ops.overwrite(self, product) if in_place and product.shape == self.shape else product
+        if self._last_node.kind.library is not NUMPY or size_of(product) != size_of(self):
+            return product
+        return ops.overwrite(self, ops.reshape(product, self.shape))
 
     def __neg__(self) -> Array:
         return ops.negative(self)
@@ -155,7 +156,8 @@ class Traced(Recorded):
 
     def _surrendered(self, action: str, hint: str = "") -> Array:
         """The value, which may leave once the backward pass has been through it."""
-        if self._node.edges is not None:
+        nodes = [self._node] if self._storage is None else [self._node, self._storage.node]
+        if all(node.edges is not None for node in nodes):
             raise would_drop(action, hint)
         return self._value
 

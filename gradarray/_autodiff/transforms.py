@@ -19,6 +19,7 @@ from .leaves import Argument, densely, gradient_of
 from .primitive import kept_too_long
 from .traced import Traced, map_traced, nodes_of, plain, snapshot
 from .unchanged import Fingerprint
+from .writes import is_written
 
 # A call that starts inside another gets a higher level, in whichever thread it runs.
 _levels = itertools.count(1)
@@ -64,9 +65,9 @@ class _Recording:
         """Decide whether what was computed with torch's grad mode off counts as a constant."""
         leaves = self._nodes.values()
         was_on = all(leaf.no_grad_edges is None for leaf in leaves)
-        self._no_grad = was_on and follows_no_grad([y._node for y in results])
+        self._no_grad = follows_no_grad([y._node for y in results])
         if was_on and results and not self._no_grad:
-            # The function switched it off throughout, so outer recordings ignore that too.
+            # This recording ignores the function's own no_grad, so its outer ones must too.
             start = max(leaf.order for leaf in leaves)
             for y in results:
                 _switch_grad_on(y._value, start)
@@ -231,15 +232,15 @@ def stop_gradient(x: Any) -> Any:
 
 def detached(x: Traced) -> Array:
     """The plain value. Writing to it would bypass the tape, so the backward pass checks it."""
-    value, library = plain(x), x._node.kind.library
-    counted = library.version(value) is not None
+    owner = x if x._storage is None or is_written(x) else x._storage.original
+    value, node, library = plain(owner), owner._node, owner._node.kind.library
+    counted, known = library.version(value) is not None, node.fingerprints or []
     writable = library.mutable and not library.is_scalar(value) and not library.is_mapped(value)
-    if writable and (counted or library.on_host(value)) and x._node.edges is not None:
-        label, alone = "the result of stop_gradient or detach", x._storage is None
-        owner = x._node if alone else x._storage.node
-        owner.fingerprints = owner.fingerprints or []
-        owner.fingerprints.append(Fingerprint(value, label, shared=counted, weak=alone))
-    return value
+    label = "the result of stop_gradient or detach"
+    is_new = node.edges is not None and all(other.label != label for other in known)
+    if is_new and writable and (counted or library.on_host(value)):
+        node.fingerprints = [*known, Fingerprint(value, label, shared=counted, weak=True)]
+    return plain(x)
 
 
 def _check_holds_nothing(value: Any) -> None:

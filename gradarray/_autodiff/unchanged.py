@@ -3,10 +3,14 @@
 A small array is copied. A large one would cost too much, so a sample of it is compared later.
 """
 
+import copy
 import functools
 import math
 import weakref
+import zlib
 from typing import Any
+
+import numpy as np
 
 from .._errors import InvalidArgumentError
 from .._libraries import ITEMSIZES, Array, Layout, Library, find_library, library_of
@@ -14,9 +18,11 @@ from .traced import Traced, map_parts
 
 COPIED_BYTES = 64 * 1024
 _SAMPLED_ELEMENTS = 256
+_TELLING_ELEMENTS = 16
 
 # The live copies, by where their originals lie. A loop that uses one array shares one copy of it.
 _copies: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
+_weakly_watched: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 class Fingerprint:
@@ -25,39 +31,64 @@ class Fingerprint:
     Args:
         array: A plain array.
         label: What the error calls it.
+        operand: Whether an operation reads all of it, so that another pass costs little more.
         shared: Whether writes by other processes are expected, as in lock-free training.
         weak: Whether to let the array be freed, which shows that no rule needed it.
     """
 
-    __slots__ = ("_find", "_key", "_label", "_library", "_sample", "_version")
+    __slots__ = ("_find", "_library", "_operand", "_summary", "_version", "label")
 
-    def __init__(self, array: Array, label: str, shared: bool = False, weak: bool = False) -> None:
+    def __init__(
+        self,
+        array: Array,
+        label: str,
+        *,
+        operand: bool = False,
+        shared: bool = False,
+        weak: bool = False,
+    ) -> None:
         self._library = library = library_of(array)
-        self._find, self._label = weakref.ref(array) if weak else lambda: array, label
-        self._key = ... if is_small(array, library) else _grid(tuple(array.shape))
-        self._sample, on_host = self._sampled(array), library.on_host(array)
+        self._find = weakref.ref(array) if weak else lambda: array
+        if weak:
+            _weakly_watched[id(array)] = array
+        self.label, self._operand, on_host = label, operand, library.on_host(array)
         # torch counts writes through tensors, but not through NumPy or by another process.
         self._version = library.version(array) if shared or not on_host else None
+        self._summary = self._summarised(array) if on_host or self._version is None else None
 
-    def _sampled(self, array: Array) -> Any:
-        library, part = self._library, array[self._key]
-        return library.to_host(part).tobytes() if library.on_host(part) else library.copy(part)
+    def _summarised(self, array: Array) -> Any:
+        library = self._library
+        sample = array[... if is_small(array, library) else _grid(tuple(array.shape))]
+        if not library.on_host(array):
+            return library.digest(array if self._operand else sample)
+        values = library.to_host(sample)
+        checksum = zlib.crc32(values.tobytes())
+        if self._operand:
+            # A sample says little about a one-hot array and its like, so list their rare entries.
+            common = np.sort(values, axis=None)[values.size // 2]
+            if np.count_nonzero(values != common) < _TELLING_ELEMENTS:
+                whole = library.to_host(array)
+                rare = whole != common
+                return checksum, zlib.crc32(np.packbits(rare)), zlib.crc32(whole[rare].tobytes())
+        return checksum
 
     def changed(self) -> Any:
         """A bool, or for an array on a device perhaps a 0-d array, which has not been read."""
-        array, known = self._find(), self._version is not None
-        if array is None or (known and self._version == self._library.version(array)):
+        array, counted = self._find(), self._version is not None
+        if array is None or (counted and self._version == self._library.version(array)):
             return False
-        old, new = self._sample, self._sampled(array)
-        if type(old) is bytes:
-            return old != new
-        return self._library.xp.any((old != new) & ((old == old) | (new == new)))
+        return self._summary is None or self._summary != self._summarised(array)
 
     def error(self) -> InvalidArgumentError:
         return InvalidArgumentError(
-            f"{self._label} was changed after it was used, and the gradient needs its old values; "
-            "change a copy of it, or make a new array each time"
+            f"{self.label} was changed after it was used, and the gradient may need its old "
+            "values; change a copy of it, or make a new array each time"
         )
+
+
+def weakly_watched() -> list[Array]:
+    """The backward pass holds these, so that releasing the rules cannot free them unchecked."""
+    return list(_weakly_watched.values()) if _weakly_watched else []
 
 
 def check_unchanged(fingerprints: list[Fingerprint]) -> None:
@@ -80,15 +111,31 @@ def protected(value: Any, fingerprints: list[Fingerprint]) -> Any:
     if library.is_sparse(value) or not (name in ITEMSIZES or name.startswith("complex")):
         return value
     if not is_small(value, library):
-        fingerprints.append(Fingerprint(value, f"a plain array of shape {tuple(value.shape)}"))
+        strides = library.strides(value) or ()
+        if 0 in strides:
+            # A broadcast array is only as large as the memory behind it.
+            distinct = value[tuple(slice(None if stride else 1) for stride in strides)]
+            if distinct.shape != value.shape:
+                return library.xp.broadcast_to(protected(distinct, fingerprints), value.shape)
+        label = f"a plain array of shape {tuple(value.shape)}"
+        fingerprints.append(Fingerprint(value, label, operand=True))
         return value
     if not library.on_host(value):
         return library.copy(value)
     key = type(value), library.address(value), value.shape, value.dtype
-    copy = _copies.get(key)
-    if copy is None or not _same_bytes(copy, value):
-        copy = _copies[key] = library.copy(value)
-    return copy
+    duplicate = _copies.get(key)
+    if duplicate is None or not _same_bytes(duplicate, value):
+        duplicate = _copies[key] = library.copy(value)
+    return duplicate
+
+
+def protected_sparse(matrix: Any, fingerprints: list[Fingerprint]) -> Any:
+    """`protected`, for a SciPy sparse matrix."""
+    if matrix.format in ("dok", "lil"):
+        return matrix.tocsr()
+    kept = copy.copy(matrix)
+    vars(kept).update(map_parts(lambda part: protected(part, fingerprints), vars(matrix)))
+    return kept
 
 
 class Kept:
@@ -98,22 +145,22 @@ class Kept:
         self._originals: dict[int, Array] = {}
 
         def protect(part: Any) -> Any:
-            if (copy := protected(part, fingerprints)) is not part:
-                self._originals[id(copy)] = part
-            return copy
+            if (duplicate := protected(part, fingerprints)) is not part:
+                self._originals[id(duplicate)] = part
+            return duplicate
 
         self._tree = map_parts(protect, tree)
 
     def as_it_was(self) -> Any:
         """It holds the user's own arrays where they are known to be unchanged."""
 
-        def restore(copy: Any) -> Any:
-            original = self._originals.get(id(copy))
+        def restore(duplicate: Any) -> Any:
+            original = self._originals.get(id(duplicate))
             if original is None:
-                return copy
-            library = library_of(copy)
-            unchanged = library.on_host(copy) and _same_bytes(copy, original)
-            return original if unchanged else library.copy(copy)
+                return duplicate
+            library = library_of(duplicate)
+            unchanged = library.on_host(duplicate) and _same_bytes(duplicate, original)
+            return original if unchanged else library.copy(duplicate)
 
         return map_parts(restore, self._tree)
 
@@ -128,7 +175,7 @@ def is_small(array: Array, library: Library) -> bool:
 
 
 def private_copy(array: Array, library: Library) -> Array:
-    """A copy of which exactly the same reshapes are views: gaps are narrowed, but stay gaps."""
+    """A compact copy. Gaps stay, one element wide, since they decide whether `reshape` copies."""
     layout = None if library.is_dense(array) or not library.has_strides else library.layout(array)
     if layout is None or 0 in layout.shape or 0 in layout.strides:
         return library.copy(array)

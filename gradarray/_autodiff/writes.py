@@ -2,7 +2,7 @@
 
 An array and its views share a `Storage`. The first write copies their values into a 1-D buffer,
 because rules may have kept the originals. From then on writes change that buffer in place, and a
-read copies out only the elements that it needs. So each costs what it does on plain arrays.
+read copies out only the elements that it needs. So the cost is linear in the writes.
 """
 
 import math
@@ -17,6 +17,7 @@ from .graph import Flow, Memory, Node
 from .rules.helpers import arange_like, identity
 from .rules.scatter import WHOLE, Index, Positions, Window, extract, write_at
 from .traced import Traced, nodes_of, plain, snapshot
+from .unchanged import private_copy
 
 
 class Place(NamedTuple):
@@ -31,16 +32,31 @@ class Place(NamedTuple):
 class Storage(StorageFields):
     """The memory that a traced array and its views would share if they were plain."""
 
-    __slots__ = ("_library", "_line", "_no_grad", "_origin", "_original", "_span", "buffer")
+    __slots__ = (
+        "_library",
+        "_line",
+        "_no_grad",
+        "_origin",
+        "_span",
+        "_template",
+        "buffer",
+        "original",
+        "retained",
+    )
 
     def __init__(self, owner: Traced) -> None:
-        self._original, self._library = snapshot(owner), owner._node.kind.library
+        self.original, self._library = snapshot(owner), owner._node.kind.library
         self.buffer: Any = None
+        self._template = owner._place.template
+        # Views whose gradients a tape will report, with their values before the first write.
+        self.retained: list[tuple[Array, Traced]] = []
+        # Whether grad mode has been off for all that made these values.
+        self._no_grad = owner._node.no_grad_edges is not None
 
     @property
     def node(self) -> Node:
         """The node through which every use of the current values passes."""
-        node: Node = (self._original if self.buffer is None else self.buffer)._node
+        node: Node = (self.original if self.buffer is None else self.buffer)._node
         return node
 
     def read(self, place: Place, index: Index = WHOLE) -> Traced:
@@ -60,14 +76,15 @@ class Storage(StorageFields):
             at, values = _last_writes(at.places, values)
         before = {node.level: node for node in nodes_of(self.buffer)}
         self.buffer = write_at(values, self.buffer, at=at)
-        self._no_grad = _grad_is_off(self.buffer)
+        is_off = _grad_is_off(self.buffer)
+        self._no_grad &= is_off
         # With grad mode off, torch changes the values and leaves their history as it was.
-        for node in nodes_of(self.buffer) if self._no_grad else ():
+        for node in nodes_of(self.buffer) if is_off else ():
             node.no_grad_edges = [(before[node.level], identity)] if node.level in before else ()
         self.version += 1
 
     def _allocate(self) -> None:
-        library, original = self._library, plain(self._original)
+        library, original = self._library, self._template
         layout = self._layout(original)
         if _is_broadcast(layout):
             raise InvalidArgumentError(
@@ -78,9 +95,12 @@ class Storage(StorageFields):
         self._origin = layout.address + sum(step for step in steps if step < 0)
         self._span, self._line = sum(map(abs, steps)) // layout.itemsize + 1, None
         blank = library.zeros((self._span,), dtype_name(original), library.device(original))
-        self.buffer = write_at(self._original, blank, at=self._selection(original, WHOLE))
-        for node in nodes_of(self.buffer):
-            node.no_grad_edges = None
+        self.buffer = blank
+        # Later reads of a retained view come from the buffer, so its node must lie on their path.
+        for template, values in [(original, self.original), *self.retained]:
+            self.buffer = write_at(values, self.buffer, at=self._selection(template, WHOLE))
+            for node in nodes_of(self.buffer):
+                node.no_grad_edges = None
 
     def _layout(self, template: Array) -> Layout:
         layout = self._library.layout(template)
@@ -118,6 +138,8 @@ def view(take: Callable[[Array], Array], x: Array) -> Array:
         return take(x) if found is None else found
     result = take(x)
     template = plain(result)
+    if template is plain(x):
+        return x
     if x._node.kind.library.shares_memory(template, plain(x)):
         _join(result, x, template)
     return result
@@ -130,6 +152,8 @@ def is_written(x: Traced) -> bool:
 def unread_view(take: Callable[[Array], Array], x: Traced) -> Traced | None:
     """The view of a written array, which reads its values on first use; None if there is none."""
     template, model = take(x._place.template), x._last_node
+    if template is x._place.template:
+        return x
     if not model.kind.library.shares_memory(template, x._place.template):
         return None
     stand_in = Node(model.level, model.kind, template.shape, (), Memory.BORROWED, Flow.LINEAR)
@@ -145,6 +169,14 @@ def write(x: Traced, index: Index, values: Any) -> None:
     """`x[index] = values`. Of several values for one element, the last wins."""
     if type(values) not in (int, float, bool):
         values = ops.astype(snapshot(values), x.dtype, copy=False)
+    library = x._last_node.kind.library
+    if (
+        x._storage is None
+        and not library.is_dense(plain(x))
+        and 0 not in (library.strides(plain(x)) or (0,))
+    ):
+        # The buffer spans the gaps too, so narrow them while no view relies on them.
+        _storage_of(x, private_copy(plain(x), library))
     _storage_of(x).write(x._place, index, values)
 
 
@@ -178,17 +210,20 @@ def become(x: Traced, other: Traced) -> Traced:
     return x
 
 
-def anchor(x: Traced) -> None:
-    """Make later reads of the elements of `x` pass through its node, as they do before a write."""
-    if is_written(x) and not _is_broadcast(x._storage._layout(x._place.template)):
-        current = snapshot(x)
-        write(x, WHOLE, current)
-        x._rebind(current)
+def gradient_source(x: Traced) -> tuple[Node, Window | Positions | None]:
+    """Where all uses of the present values of `x` meet: a node, or a selection of its elements."""
+    node, storage = x._node, x._storage
+    if is_written(x) and node.edges and node.edges[0][0] is storage.node:
+        return storage.node, storage._selection(x._place.template, WHOLE)
+    is_view = storage is not None and not is_written(x) and node is not storage.node
+    if is_view and not _is_broadcast(storage._layout(x._place.template)):
+        storage.retained.append((x._place.template, snapshot(x)))
+    return node, None
 
 
-def _storage_of(x: Traced) -> Storage:
+def _storage_of(x: Traced, template: Array = None) -> Storage:
     if x._storage is None:
-        x._place = Place(plain(x), constant=False)
+        x._place = Place(plain(x) if template is None else template, constant=False)
         x._storage = Storage(x)
     return x._storage
 

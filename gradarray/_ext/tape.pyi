@@ -89,5 +89,6 @@ def propagate(
     release: bool,
     no_grad: bool,
     retain: Container[Node],
+    keep: Callable[[_Sum], None],
     follow: Callable[[_Sum, _Pull, _Sum, bool], Any] | None,
-) -> tuple[dict[Node, _Sum], dict[Node, Any], list[Any], list[Node]]: ...
+) -> tuple[dict[Node, _Sum], list[Any], list[Node]]: ...

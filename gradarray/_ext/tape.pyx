@@ -326,17 +326,19 @@ cdef class Sum:
             self.value, self.owned = self.value + part, True
 
 
-def propagate(dict pending, bint release, bint no_grad, retain, follow):
+def propagate(dict pending, bint release, bint no_grad, retain, keep, follow):
     """Run the pulls, newest node first, from `pending`, which maps a node's order to its sum.
 
     With `no_grad`, torch's grad mode is honoured. `follow`, unless None, runs in place of the
     pulls of a node of which only some elements reach the result.
 
-    Returns the sums at the nodes without edges, the gradients of the nodes in `retain`, the
-    fingerprints that were met, and the nodes that were run and not released.
+    `keep` is given the finished sum of each node in `retain`.
+
+    Returns the sums at the nodes without edges, the fingerprints that were met, and the nodes that
+    were run and not released.
     """
     cdef list heap = sorted(pending), fingerprints = [], visited = []
-    cdef dict ends = {}, retained = {}
+    cdef dict ends = {}
     cdef Sum total, target
     cdef Node node, parent
     cdef bint handed_on, followed
@@ -348,7 +350,7 @@ def propagate(dict pending, bint release, bint no_grad, retain, follow):
         if node.fingerprints is not None and (edges or total.value is not None):
             fingerprints += node.fingerprints
         if retain and node in retain:
-            retained[node] = total.result(node.kind.name, last_use=False)
+            keep(total)
         if not edges:
             ends[node] = total
             continue
@@ -384,4 +386,4 @@ def propagate(dict pending, bint release, bint no_grad, retain, follow):
                 heappush(heap, parent.order)
             target.whole |= not followed
             target.receive(part, g, node.memory, handed_on and total.owned)
-    return ends, retained, fingerprints, visited
+    return ends, fingerprints, visited

@@ -290,6 +290,12 @@ class Library:
         """The standard's function of this dotted name, in a form that uploads no number."""
         return operator.attrgetter(name)(self.xp)
 
+    def digest(self, x: Array) -> Array:
+        """A 0-d array on the device, which changes if any of the values does."""
+        flat = self.xp.reshape(self.astype(x, self.widest("float", x.device)), (-1,))
+        weights = self.xp.cos(self.xp.arange(flat.shape[0], dtype=flat.dtype, device=x.device))
+        return self.xp.sum(self.xp.where(self.xp.isfinite(flat), flat, 0.5) * weights)
+
     def checksum(self, x: Array) -> float:
         """A number that is not finite if any element is not. It may overflow too."""
         return float(self.xp.sum(x))

@@ -91,6 +91,10 @@ class CuPyLibrary(NumPyLike):
         # array-api-compat puts the NaNs back through a mask, which waits for the device.
         return self.xp.where(x != x, x, sys.modules["cupy"].sign(x))
 
+    def digest(self, x: Array) -> Array:
+        with x.device:
+            return _digest()(x.real)
+
     def _download(self, array: Array) -> np.ndarray:
         return np.asarray(array.get())
 
@@ -101,3 +105,19 @@ def _add_runs() -> Any:
 
     inputs = "raw I indices, raw int64 order, raw T rows, int64 count, int64 width"
     return cupy.ElementwiseKernel(inputs, "raw T table", _ADD_RUNS, "gradarray_add_runs")
+
+
+@functools.cache
+def _digest() -> Any:
+    """Each value's bits, mixed with its position and summed as integers, so in any order."""
+    import cupy
+
+    mix = """
+    __device__ unsigned long long mixed(double value, unsigned long long position) {
+        unsigned long long bits;
+        memcpy(&bits, &value, 8);
+        bits = (bits ^ (bits >> 32) ^ position) * 0x9E3779B97F4A7C15ull;
+        return (bits ^ (bits >> 29)) * 0xBF58476D1CE4E5B9ull;
+    }"""
+    parts = "mixed((double)x, _j)", "a + b", "digest = a", "0", "gradarray_digest"
+    return cupy.ReductionKernel("T x", "uint64 digest", *parts, preamble=mix)

@@ -162,7 +162,7 @@ def test_a_sparse_matrix(size):
         return total
 
     if size == LARGE:
-        with pytest.raises(ga.InvalidArgumentError, match="sparse matrix"):
+        with pytest.raises(ga.InvalidArgumentError, match="changed after"):
             ga.grad(loss)(np.ones(size))
     else:
         assert_equal(ga.grad(loss)(np.ones(size)), [1, 1])
@@ -194,3 +194,43 @@ def test_writing_to_a_detached_value_raises(array):
 
     with pytest.raises(ga.InvalidArgumentError, match="stop_gradient"):
         ga.grad(loss)(array)
+
+
+@pytest.mark.parametrize("background", [0.0, 1.0])
+def test_a_refill_of_a_one_hot_array_is_noticed(each_lib, background):
+    def loss(x):
+        buffer, total = each_lib.array(np.zeros(2 * LARGE)), 0.0
+        for place in (5, 11):
+            buffer[...] = background
+            buffer[place] = 2.0
+            total = x @ buffer + total
+        return total
+
+    with pytest.raises(ga.InvalidArgumentError, match="changed after"):
+        ga.grad(loss)(each_lib.array(np.ones(2 * LARGE)))
+
+
+def test_a_broadcast_array_is_as_small_as_its_memory():
+    def loss(x):
+        row = np.ones(3)
+        total = np.sum(np.broadcast_to(row, (LARGE, 3)) * x)
+        row[:] = 5
+        return total
+
+    assert_equal(ga.grad(loss)(np.ones(3)), [LARGE] * 3)
+
+
+def test_a_custom_forward_pass_that_works_in_place():
+    double = ga.custom_vjp(lambda x: 2 * x)
+    double.defvjp(lambda x: (np.multiply(x, 2, out=x), None), lambda _, g: (2 * g,))
+    assert_close(ga.grad(lambda x: double(np.exp(x)).sum())(np.zeros(2)), [2, 2])
+
+
+def test_a_detached_value_that_no_rule_kept_may_be_written():
+    def loss(x):
+        y = x * 2
+        first, shifted = y[:1].sum(), ga.stop_gradient(y)
+        shifted -= shifted.max()
+        return first + (x * shifted).sum()
+
+    assert_equal(ga.grad(loss)(np.array([1.0, 2.0])), [0, 0])

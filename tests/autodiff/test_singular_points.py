@@ -175,3 +175,22 @@ def test_powers_at_0():
     assert_close(hessian(NUMPY, lambda xp, x: x[0] ** x[1], [0, 2]), [[2, 0], [0, 0]])
     assert not np.isfinite(ga.grad(lambda y: 0.0**y)(0.0))
     assert not np.isfinite(ga.grad(lambda y: np.arctan2(y, 0.0))(0.0))
+
+
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_the_small_values_of_a_graded_matrix_do_not_count_as_tied(name):
+    data = np.random.default_rng(0).normal(size=(500, 5)) * [1000, 100, 1, 0.5, 0.2]
+    f = ga.grad(lambda x: np.sum(getattr(np.linalg, name)(x)[-1] ** 4))
+    matrix = data.T @ data / 500
+    expected = f(matrix)
+    assert_close(f(matrix.astype("f4")), expected, 1e-3, 1e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("f", [through_eigh, through_svd])
+def test_ties_in_a_random_basis(each_lib, f, dtype):
+    rng = np.random.default_rng(0)
+    for size in (3, 4, 5, 10, 30):
+        basis = np.linalg.qr(rng.normal(size=(size, size)))[0]
+        values = np.r_[2.0, 2.0, rng.uniform(0.5, 40, size - 2)]
+        assert not np.isfinite(gradient(each_lib, f, (basis * values) @ basis.T, dtype)).any()

@@ -98,9 +98,26 @@ def constant_written_with_grad_mode(x):
     return (y * x).sum()
 
 
+def result_clamped_without_grad_mode(x):
+    loss = constant_target(x)
+    with torch.no_grad():
+        loss.clamp_(max=100.0)
+    return loss
+
+
+def reshaped_without_grad_mode(x):
+    y = x * 2
+    with torch.no_grad():
+        same = x.flatten()
+        y.t_()
+    return (y * same).sum()
+
+
 @pytest.mark.parametrize(
     "f",
     [
+        result_clamped_without_grad_mode,
+        reshaped_without_grad_mode,
         scaled_in_place,
         chained_through_a_view,
         copied_and_filled,
@@ -122,6 +139,11 @@ def test_value_and_gradient_are_torchs(f):
     assert_close(ga.value_and_grad(f)(X)[0], value, 1e-12)
     for ours in (ga.grad(f)(X), ga.vjp(f, X)[1](1.0), from_tape):
         assert_close(ours, gradient, 1e-12)
+
+
+def test_a_closure_that_switches_grad_mode_on_follows_torch():
+    with torch.no_grad():
+        assert_close(ga.grad(torch.enable_grad()(constant_target))(X), -2 * X)
 
 
 def test_a_constant_is_one_to_every_order():

@@ -128,11 +128,33 @@ def test_memory_and_copying_are_linear_in_the_writes(monkeypatch, live, order):
 
 def test_a_value_retained_after_a_write_sees_the_uses_of_its_views():
     tape = ga.Tape()
-    h = tape.watch(np.ones((2, 1))) * 2
+    h = tape.watch(np.array([1.0, 2.0, 3.0])) * 1
     h[0] = 1.0
+    before = h[1] ** 2
     tape.retain(h, "h")
-    assert host(tape.backward(3 * h[1].sum() + h.sum())["x"]).tolist() == [[0], [8]]
-    assert tape.retained["h"].tolist() == [[1], [4]]
+    tape.retain(h[1:], "rest")
+    assert host(tape.backward(before + 3 * h[2] + h.sum())["x"]).tolist() == [0, 5, 4]
+    assert {k: g.tolist() for k, g in tape.retained.items()} == {"h": [1, 5, 4], "rest": [5, 4]}
+    assert np.asarray(h).tolist() == [1, 2, 3]
+
+
+def test_a_view_retained_before_a_write_sees_its_later_uses():
+    tape = ga.Tape()
+    h = tape.watch(np.array([1.0, 2.0, 3.0])) * 1
+    view = tape.retain(h[:2], "view")
+    before = view.sum()
+    h[2] = 0.0
+    assert tape.backward(before + (view**2).sum())["x"].tolist() == [3, 5, 0]
+    assert tape.retained["view"].tolist() == [3, 5]
+
+
+def test_writing_to_a_column_costs_nothing_for_the_rest_of_its_matrix():
+    column = np.zeros((10_000, 1000))[:, 0]
+    tracemalloc.start()
+    ga.grad(lambda x: x.fill(2.0) or x.sum())(column)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * column.nbytes
 
 
 def test_a_broadcast_argument_cannot_be_written():

@@ -38,6 +38,6 @@ from ..rules.activations import sigmoid_of
 from ..rules.creation import adopt
 from ..rules.indexing import getitem, setitem
 from ..rules.reductions import sum_over
-from ..rules.scatter import copy_of
+from ..rules.scatter import copy_of, extract
 from ..rules.selections import masked
 from ..writes import overwrite

@@ -15,7 +15,7 @@ from .. import ops
 from ..graph import Pull
 from ..primitive import Decomposition, Primitive, like_tuple
 from ..traced import library_for, plain, size_of
-from .helpers import chain, nan_where, per_matrix, rounding_of, transpose
+from .helpers import chain, nan_where, nonzero_or_one, per_matrix, rounding_of, transpose
 from .linalg import diagonal_matrix, identity_mask
 
 
@@ -60,11 +60,20 @@ def cholesky(x: Array, /, *, upper: bool = False) -> Array:
     return transpose(cholesky(transpose(x))) if upper else _cholesky(_as_read(x))
 
 
-def _is_negligible(x: Array, values: Array) -> Array:
-    """Whether the entries of matrices are at the level of rounding beside some values."""
-    if not size_of(values):
-        return x == 0
-    return abs(plain(x)) <= ops.max(abs(plain(values)), -1)[..., None, None] * rounding_of(x)
+def _uncertainty(x: Array, left: Array, values: Array, right: Array) -> Array:
+    """How far rounding may have moved each eigenvalue or singular value, with a margin.
+
+    A value is uᵀ x v for its vectors u and v. Rounding the entries of x moves it by about
+    eps ‖u x vᵀ‖, multiplied entry by entry, and the solver's own error shows in that product.
+    A bound from the largest value alone would take the small ones of a graded matrix for tied.
+    """
+    x, left, values, right = map(plain, (x, left, values, right))
+    if not size_of(x):
+        return values
+    peak = nonzero_or_one(ops.max(abs(x), (-2, -1)))[..., None]
+    spread = ops.sum(left**2 * chain((x / peak[..., None]) ** 2, right**2), -2)
+    error = abs(ops.sum(left * chain(x, right), -2) - values)
+    return ops.sqrt(spread) * peak * rounding_of(x) + 8 * error
 
 
 def _pairs_in_use(values: Array, reached: Array | None) -> Array:
@@ -76,10 +85,11 @@ def _pairs_in_use(values: Array, reached: Array | None) -> Array:
     return pairs & (columns[..., None] | columns[..., None, :])
 
 
-def _rotation(inner: Array, values: Array, pairs: Array) -> Array:
+def _rotation(inner: Array, values: Array, uncertainty: Array, pairs: Array) -> Array:
     """The skew part of `inner`, over the gaps between the values."""
     gaps = values[..., None, :] - values[..., None]
-    gaps = ops.where(pairs, gaps * nan_where(_is_negligible(gaps, values), gaps), 1.0)
+    tied = abs(plain(gaps)) <= uncertainty[..., None, :] + uncertainty[..., None]
+    gaps = ops.where(pairs, gaps * nan_where(tied, gaps), 1.0)
     return (inner - transpose(inner)) / gaps
 
 
@@ -100,7 +110,11 @@ def _eigenvectors_rule(result: Any, x: Array, **_: Any) -> Pull:
     values, vectors = result
 
     def pull(g: Array, reached: Array | None = None) -> Array:
-        rotation = _rotation(chain(transpose(vectors), g), values, _pairs_in_use(values, reached))
+        uncertainty, pairs = (
+            _uncertainty(x, vectors, values, vectors),
+            _pairs_in_use(values, reached),
+        )
+        rotation = _rotation(chain(transpose(vectors), g), values, uncertainty, pairs)
         return chain(vectors, rotation * 0.5, transpose(vectors))
 
     return per_matrix(pull, x, informed=True)
@@ -128,14 +142,19 @@ def _first_columns(g: Array, count: int, name: str) -> Array:
     return g[..., :count]
 
 
-def _through_left_vectors(g: Array, reached: Array | None, u: Array, s: Array, vh: Array) -> Array:
+def _through_left_vectors(
+    g: Array, reached: Array | None, x: Array, u: Array, s: Array, vh: Array
+) -> Array:
     count, scales, pairs = s.shape[-1], s[..., None, :], _pairs_in_use(s, reached)
     g, u = _first_columns(g, count, "svd with full_matrices"), u[..., :count]
+    uncertainty = _uncertainty(x, u, s, transpose(vh[..., :count, :]))
     inner, sums = chain(transpose(u), g), scales + s[..., None]
-    gradient = chain(u, _rotation(inner, s, pairs) * scales / ops.where(sums == 0, 1.0, sums))
+    gradient = chain(
+        u, _rotation(inner, s, uncertainty, pairs) * scales / ops.where(sums == 0, 1.0, sums)
+    )
     if u.shape[-2] > count:
         # The vector of a zero singular value is one of many.
-        scales = scales * nan_where(_is_negligible(scales, s), s)
+        scales = scales * nan_where(plain(scales) <= uncertainty[..., None, :], s)
         if reached is not None:
             scales = ops.where(ops.any(reached, axis=-2, keepdims=True)[..., :count], scales, 1.0)
         gradient = gradient + (g - chain(u, inner)) / scales
@@ -144,7 +163,7 @@ def _through_left_vectors(g: Array, reached: Array | None, u: Array, s: Array, v
 
 def _left_vectors_rule(result: Any, x: Array, full_matrices: bool) -> Pull:
     return per_matrix(
-        lambda g, reached=None: _through_left_vectors(g, reached, *result), x, informed=True
+        lambda g, reached=None: _through_left_vectors(g, reached, x, *result), x, informed=True
     )
 
 
@@ -164,7 +183,9 @@ def _right_vectors_rule(result: Any, x: Array, full_matrices: bool) -> Pull:
     def pull(g: Array, reached: Array | None = None) -> Array:
         reached = None if reached is None else transpose(reached)
         return transpose(
-            _through_left_vectors(transpose(g), reached, transpose(vh), s, transpose(u))
+            _through_left_vectors(
+                transpose(g), reached, transpose(x), transpose(vh), s, transpose(u)
+            )
         )
 
     return per_matrix(pull, x, informed=True)

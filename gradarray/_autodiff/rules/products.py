@@ -12,7 +12,7 @@ from .. import ops
 from ..graph import Pull
 from ..primitive import Primitive, Rule, in_work_dtype
 from ..traced import Traced, is_float, library_for, nodes_of, plain
-from ..unchanged import COPIED_BYTES, Fingerprint
+from ..unchanged import Fingerprint, protected_sparse
 from .helpers import axes_in, transpose
 from .shapes import as_arrays, ravel
 
@@ -111,13 +111,10 @@ _sparse_times: Primitive = Primitive(lambda x, matrix: matrix @ x, _sparse_rule)
 
 
 def _sparse_product(matrix: Any, x: Array) -> Array:
-    """The matrix is protected as a dense operand is."""
-    if matrix.format not in ("csr", "csc", "coo") or matrix.data.nbytes <= COPIED_BYTES:
-        return _sparse_times(x, matrix=matrix.copy())
-    product = _sparse_times(x, matrix=matrix)
-    parts = matrix.data, *(matrix.coords if matrix.format == "coo" else [matrix.indices])
+    fingerprints: list[Fingerprint] = []
+    product = _sparse_times(x, matrix=protected_sparse(matrix, fingerprints))
     for node in nodes_of(product):
-        node.fingerprints = [Fingerprint(part, "a sparse matrix's array") for part in parts]
+        node.fingerprints = fingerprints
     return product
 
 

@@ -137,5 +137,5 @@ def _fitted(y: Array, wanted: _NewArray | None, library: Library) -> Array:
     )
     if library.is_scalar(template) or order != wanted.order or not all(adjoining):
         return copy_of(y, order=wanted.order)
-    # A write never changes the memory that a value came in, so this acts as a copy.
+    # This leaves the storage that it shared. The first write to either copies its values.
     return snapshot(y)

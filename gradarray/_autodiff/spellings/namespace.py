@@ -9,7 +9,8 @@ from ..._errors import InvalidArgumentError
 from ..._libraries import Library, find_library
 from .. import ops
 from ..rules.helpers import standard_namespace
-from ..traced import holds_traced, library_for, plain
+from ..traced import holds_traced, library_for
+from ..writes import template_of
 from . import numpy_names, protocols, torch_names
 
 
@@ -75,7 +76,7 @@ def array_namespace(*arrays: Any) -> Any:
         array([1., 2.])
     """
     library = library_for(*arrays)
-    for array in map(plain, arrays):
+    for array in map(template_of, arrays):
         if array is None or isinstance(array, int | float | complex):
             continue
         own = find_library(array)

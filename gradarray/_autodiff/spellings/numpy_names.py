@@ -19,6 +19,7 @@ from ..rules.linalg import diagonal_matrix
 from ..rules.scatter import copy_of
 from ..rules.shapes import as_arrays, as_own_arrays, contiguous, promoted, ravel, swapaxes
 from ..traced import Traced, map_traced, plain, size_of
+from ..writes import template_of
 from . import numpy_linalg
 
 
@@ -54,6 +55,7 @@ _WITHOUT_GRADIENT = """
     digitize empty_like flatnonzero isclose iscomplexobj isneginf isposinf isrealobj
     linalg.matrix_rank ndim ones_like searchsorted shape size zeros_like
 """
+_WITHOUT_VALUES = "empty_like iscomplexobj isrealobj ndim ones_like shape size zeros_like"
 METHODS_LIKE_FUNCTIONS = word_set("""
     all any argmax argmin argsort clip cumprod cumsum diagonal dot max mean min nonzero prod ravel
     repeat round searchsorted squeeze std sum swapaxes take trace var
@@ -66,7 +68,8 @@ def function(name: str) -> Callable[..., Any] | None:
     name = _RENAMED.get(name, name)
     if name in _WITHOUT_GRADIENT.split():
         native = operator.attrgetter(name)(np)
-        return lambda *args, **kwargs: native(*map_traced(plain, args), **map_traced(plain, kwargs))
+        read = template_of if name in _WITHOUT_VALUES.split() else plain
+        return lambda *args, **kwargs: native(*map_traced(read, args), **map_traced(read, kwargs))
     if name in _FUNCTIONS:
         return _FUNCTIONS[name]
     space, _, last = name.rpartition(".")

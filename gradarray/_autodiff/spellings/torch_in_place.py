@@ -1,6 +1,7 @@
 """torch's functions and methods that end in an underscore, and change their first argument."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..traced import Traced, plain
 from . import torch_names
 
 # These change the shape or the order of the axes, and leave the memory as it is.
-_RESHAPING = ("squeeze", "swapaxes", "swapdims", "t", "transpose", "unsqueeze")
+_RESHAPING = ("squeeze", "swapaxes", "t", "transpose", "unsqueeze")
 
 
 def _assigned(x: Traced, value: Any, non_blocking: bool = False) -> Traced:
@@ -49,7 +50,10 @@ def rule(name: str) -> Callable[..., Array] | None:
         return None
 
     def in_place(x: Traced, *args: Any, **kwargs: Any) -> Array:
-        result = call_rule(name, function, (x, *args), kwargs)
-        return writes.become(x, result) if stem in _RESHAPING else ops.overwrite(x, result)
+        if stem not in _RESHAPING:
+            return ops.overwrite(x, call_rule(name, function, (x, *args), kwargs))
+        # A change of shape keeps the history, whatever the grad mode.
+        with sys.modules["torch"].enable_grad():
+            return writes.become(x, call_rule(name, function, (x, *args), kwargs))
 
     return in_place

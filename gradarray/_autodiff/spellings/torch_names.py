@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +33,7 @@ DIRECT = word_set("""
     amax amin broadcast_to cat detach expand matmul mean permute prod reshape squeeze stack sum t to
     transpose unbind unsqueeze view where __add__ __sub__ __mul__ __matmul__ __truediv__ add sub mul
     div nn.functional.relu nn.functional.linear nn.functional.cross_entropy
-    contiguous expand_as flatten type_as view_as
+    contiguous expand_as flatten ravel select type_as view_as
 """)
 
 _RENAMED = {
@@ -98,7 +99,8 @@ def _on_plain(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _flatten(x: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
-    return ops.reshape(x, template_of(x).flatten(start_dim, end_dim).shape)
+    shape = template_of(x).flatten(start_dim, end_dim).shape
+    return x if shape == x.shape else ops.reshape(x, shape)
 
 
 def _squeeze(x: Array, dim: Axis = None) -> Array:
@@ -107,7 +109,7 @@ def _squeeze(x: Array, dim: Axis = None) -> Array:
 
 
 def _to(x: Array, *args: Any, **kwargs: Any) -> Array:
-    target = template_of(x).new_empty(()).to(*map(plain, args), **kwargs)
+    target = template_of(x).new_empty(()).to(*map(template_of, args), **kwargs)
     return ops.astype(x, target.dtype, copy=False, device=target.device)
 
 
@@ -171,6 +173,9 @@ _OWN: dict[str, Any] = {
     "permute": lambda x, *dims: ops.permute_dims(x, as_tuple(packed(dims))),
     "expand": lambda x, *sizes: ops.broadcast_to(x, template_of(x).expand(*sizes).shape),
     "transpose": lambda x, dim0, dim1: swapaxes(x, dim0, dim1) if x.ndim else x.T,
+    "swapaxes": lambda x, axis0, axis1: swapaxes(x, axis0, axis1),
+    "ravel": lambda x: _flatten(contiguous(x)),
+    "select": lambda x, dim, index: x[along(axis_in(dim, x.ndim), operator.index(index))],
     "t": lambda x: x.T,
     "flatten": _flatten,
     "squeeze": _squeeze,
