@@ -6,7 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._errors import InvalidArgumentError, ParameterMismatchError
-from ._libraries import Array, describe, dtype_name, find_library, library_of, work_dtype
+from ._libraries import (
+    Array,
+    describe,
+    dtype_name,
+    find_library,
+    library_of,
+    on_device_of,
+    work_dtype,
+)
 from ._sparse import SparseRows, check_float, from_torch_sparse
 
 Entry: TypeAlias = Any
@@ -104,7 +112,7 @@ def sum_dtype(*entries: Entry) -> str:
 def add_into(dense: Array, entry: Entry) -> Array:
     """Add a checked entry to a float32 or float64 array that the caller owns."""
     library, dtype = library_of(dense), dtype_name(dense)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), on_device_of(dense):
         if not isinstance(entry, SparseRows):
             return library.add_into(dense, library.astype(entry, dtype))
         merged = entry._merged()
@@ -125,9 +133,9 @@ def summed(entries: Sequence[Entry], dtype: str | None = None) -> Entry:
     if len(entries) == 1:
         return copy_entry(entries[0], dtype)
     library = library_of(entries[0].values)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), on_device_of(entries[0].values):
         values = library.xp.concat([library.astype(entry.values, dtype) for entry in entries])
-    indices = library.xp.concat([library.as_indices(entry.indices) for entry in entries])
+        indices = library.xp.concat([library.as_indices(entry.indices) for entry in entries])
     return SparseRows(indices, values, entries[0].shape)
 
 

@@ -17,6 +17,7 @@ from ._libraries import (
     find_library,
     is_integer,
     library_of,
+    on_device_of,
 )
 
 
@@ -135,12 +136,14 @@ class SparseRows:
         values = self._unrounded().values
         check_float(label, values)
         backend = backend_for(values, self._indices, *companions)
-        return backend.group_rows(self._indices, values, self._shape[0], label)
+        with on_device_of(values):
+            return backend.group_rows(self._indices, values, self._shape[0], label)
 
     def _merged(self, label: str = "SparseRows") -> "SparseRows":
         """Like `coalesce`, but sums of 16-bit values stay float32."""
         rows = self._grouped(label)
-        indices, values = rows.backend.merge_rows(rows)
+        with on_device_of(rows.values):
+            indices, values = rows.backend.merge_rows(rows)
         return SparseRows(indices, values, self._shape)
 
 

@@ -74,4 +74,10 @@ class CpuVectors(PortableVectors):
 
 def vectors_for(like: Array) -> PortableVectors:
     """The fastest operations for vectors like this one."""
-    return CpuVectors(like) if backend_for(like) is CPU else PortableVectors(like)
+    backend = backend_for(like)
+    if backend.name == "cuda":
+        from .cuda.vectors import SHORTEST, CudaVectors
+
+        if like.shape[0] >= SHORTEST:
+            return CudaVectors(like)
+    return CpuVectors(like) if backend is CPU else PortableVectors(like)

@@ -179,8 +179,7 @@ class PortableVectors:
         pending = self._dots(steps, weighted(gradient, free))
         for j in fresh:
             if free is None:
-                # One by one, so that a restored history gets the same bits whatever its length.
-                pending.append(self.xp.stack([step @ changes[j] for step in steps]))
+                pending += self._separate_dots(steps, changes[j])
             else:
                 pending += self._dots(steps, changes[j] * free)
         along_steps, *rows = self._download(pending).reshape(stale + 1, len(steps))
@@ -216,6 +215,10 @@ class PortableVectors:
 
     def _dots(self, rows: list[Array], vector: Array) -> list[Array]:
         return [stacked @ vector for _, stacked in self._groups(rows)]
+
+    def _separate_dots(self, rows: list[Array], vector: Array) -> list[Array]:
+        """One by one, so that a restored history gets the same bits whatever its length."""
+        return [self.xp.stack([row @ vector for row in rows])]
 
     def _add_rows(self, total: Array, rows: list[Array], weights: np.ndarray) -> Array:
         on_device = self.library.asarray(weights, self._dtype, self._device)

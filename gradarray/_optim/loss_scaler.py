@@ -48,7 +48,8 @@ class LossScaler(Stateful):
 
     def update(self, info: StepInfo) -> None:
         """Adjust the scale after a step that was given `grad_scale`."""
-        if not hasattr(info, "skipped"):
+        skipped = getattr(info, "skipped", None)  # read once, as it waits for a device
+        if skipped is None:
             raise InvalidArgumentError(
                 f"expected the StepInfo of a step, got {type(info).__name__}"
             )
@@ -58,7 +59,7 @@ class LossScaler(Stateful):
                 "pass grad_scale=scaler.scale to the step, or 1.0 if they are unscaled already",
                 stacklevel=2,
             )
-        if info.skipped:
+        if skipped:
             self._set(self._scale * self._backoff, 0)
         elif self._good_steps + 1 >= self._interval:
             self._set(self._scale * self._growth, 0)

@@ -11,7 +11,7 @@ import gradarray as ga
 pytestmark = [
     needs_gpu,
     on_cupy,
-    pytest.mark.parametrize("devices", [(0, 1), (1, 0)], ids=str),
+    pytest.mark.parametrize("devices", [(0, 1), (1, 0), (1, 1)], ids=str),
 ]
 
 
@@ -75,7 +75,7 @@ def test_options_for_rows(both):
     both(work)
 
 
-@pytest.mark.parametrize("sparse", [False])
+@pytest.mark.parametrize("sparse", [False, True])
 def test_the_container(both, sparse):
     def work(make):
         params, grads = make(), ga.Gradients(make(sparse))

@@ -80,6 +80,7 @@ def test_asking_for_a_number_reads_one(lib):
     questions = {
         "skipped": lambda: info.skipped,
         "grad_norm": lambda: info.grad_norm,
+        "LossScaler": lambda: ga.LossScaler().update(info),
         "norm": grads.norm,
         "all_finite": grads.all_finite,
     }
