@@ -69,7 +69,11 @@ class Fingerprint:
             if np.count_nonzero(values != common) < _TELLING_ELEMENTS:
                 whole = library.to_host(array)
                 rare = whole != common
-                return checksum, zlib.crc32(np.packbits(rare)), zlib.crc32(whole[rare].tobytes())
+                return (
+                    checksum,
+                    zlib.crc32(np.packbits(rare).data),
+                    zlib.crc32(whole[rare].tobytes()),
+                )
         return checksum
 
     def changed(self) -> Any:

@@ -8,6 +8,7 @@ from .._ext import load_kernels, views
 from .._libraries import Array, dtype_name, library_of, work_dtype
 from .cpu_activations import CpuActivations
 from .interface import DenseBatch, GroupedRows, RowAdagradWork, Rule, Scaling, Targets
+from .portable_lbfgs import PortableVectors
 from .row_indices import check_row_indices
 
 if TYPE_CHECKING:
@@ -75,6 +76,12 @@ class CpuBackend(CpuActivations):
         rows: GroupedRows,
     ) -> None:
         elementwise.update_rows(rule, lr, scaling.factor, targets, index, rows)
+
+    def vectors(self, like: Array) -> PortableVectors:
+        # Its kernels are loaded only by a program that uses L-BFGS.
+        from .cpu_lbfgs import CpuVectors
+
+        return CpuVectors(like)
 
     def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None:
         row_adagrad.update(work, scaling.factor)

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._ext import load_kernels
 from .._libraries import Array
-from . import CPU, backend_for
 from .portable_lbfgs import Box, PortableVectors
 
 if TYPE_CHECKING:
@@ -70,14 +69,3 @@ class CpuVectors(PortableVectors):
         out = self.xp.empty_like(vectors[0])
         lbfgs_history.root_sum_of_squares(vectors, weights, out)
         return out
-
-
-def vectors_for(like: Array) -> PortableVectors:
-    """The fastest operations for vectors like this one."""
-    backend = backend_for(like)
-    if backend.name == "cuda":
-        from .cuda.vectors import SHORTEST, CudaVectors
-
-        if like.shape[0] >= SHORTEST:
-            return CudaVectors(like)
-    return CpuVectors(like) if backend is CPU else PortableVectors(like)

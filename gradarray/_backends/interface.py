@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from .._libraries import Array
+from .portable_lbfgs import PortableVectors
 
 Number: TypeAlias = Any
 """A float, or a 0-d array on a device that should not be waited for."""
@@ -132,6 +133,9 @@ class Backend(Protocol):
         """Apply a rule to some rows of the target at `index`."""
 
     def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None: ...
+
+    def vectors(self, like: Array) -> PortableVectors:
+        """The vector operations of L-BFGS, for flat arrays like this one."""
 
     def relu(self, x: Array) -> Array: ...
 

@@ -10,6 +10,7 @@ from .._libraries import Array, dtype_name, library_of, work_dtype
 from .arithmetic import array_norm, combine_norms
 from .interface import DenseBatch, GroupedRows, Number, RowAdagradWork, Rule, Scaling, Targets
 from .portable_activations import PortableActivations
+from .portable_lbfgs import PortableVectors
 from .portable_row_adagrad import row_adagrad
 from .portable_rows import kept_rows, read_rows, scaled_gradient, unless_skipped, write_rows
 from .rounding import Noise, narrowed
@@ -59,6 +60,9 @@ class PortableBackend(PortableActivations):
         sums = library.add_rows(sums, places, values)
         reserve([sums])
         return GroupedRows(self, sums, distinct)
+
+    def vectors(self, like: Array) -> PortableVectors:
+        return PortableVectors(like)
 
     def merge_rows(self, rows: GroupedRows) -> tuple[Array, Array]:
         return rows.indices, rows.values

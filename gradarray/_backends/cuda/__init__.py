@@ -10,10 +10,12 @@ from typing import Any
 from ..._libraries import Array, library_of
 from ..interface import DenseBatch, GroupedRows, Number, RowAdagradWork, Rule, Scaling, Targets
 from ..portable import PORTABLE, PortableBackend
+from ..portable_lbfgs import PortableVectors
 from ..row_indices import check_row_indices
 from ..survey import selected, with_gradients
 from . import dense, launcher
 from .rows import sum_repeats, try_row_adagrad, without_repeats
+from .vectors import SHORTEST, CudaVectors
 
 
 def _library_backend(array: Array) -> Any:
@@ -64,6 +66,9 @@ class CudaBackend(PortableBackend):
         check_row_indices(indices, height, label)
         indices, sums = sum_repeats(indices, values)
         return GroupedRows(self, sums, indices)
+
+    def vectors(self, like: Array) -> PortableVectors:
+        return CudaVectors(like) if like.shape[0] >= SHORTEST else PortableVectors(like)
 
     def merge_rows(self, rows: GroupedRows) -> tuple[Array, Array]:
         return super().merge_rows(without_repeats(rows))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..._backends import backend_for
-from ..._backends.cpu_lbfgs import vectors_for
 from ..._backends.portable_lbfgs import Box, weighted
 from ..._libraries import PRECISIONS, Array, dtype_name, find_library
 from ..._tree import Tree
@@ -35,7 +34,8 @@ class Iterate:
     ) -> None:
         self.packing, self.history, self.box = packing, history, box
         self.x = packing.pack(packing.params._trainable)
-        self.vectors, self._backend = vectors_for(self.x), backend_for(self.x)
+        self._backend = backend_for(self.x)
+        self.vectors = self._backend.vectors(self.x)
         self._evaluate, self._max_eval = evaluate, max_eval
         self.evaluations, self.loss = 0, math.nan
         # The machine epsilon of the narrowest dtype among the parameters and the loss.
