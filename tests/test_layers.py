@@ -14,6 +14,7 @@ LAYERS = [
     {"_scalars", "_ext"},
     {"_libraries"},
     {"_backends", "_tree", "_memory", "_patterns"},
+    {"_program"},
     {"_parameters", "_sparse", "_runtime"},
     {"_entries", "_state"},
     {"_norms"},

@@ -41,6 +41,7 @@ __all__ = [
     "is_integer",
     "library_of",
     "on_device_of",
+    "register_library",
     "work_dtype",
 ]
 
@@ -59,6 +60,10 @@ def find_library(value: Any) -> Library | None:
     if library is None and (library := _identify(value)) is not None:
         _by_type[type(value)] = library
     return library
+
+
+def register_library(array_type: type, library: Library) -> None:
+    _by_type[array_type] = library
 
 
 def library_of(array: Array) -> Library:

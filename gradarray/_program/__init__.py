@@ -1,0 +1,1 @@
+"""A program as data: array code, recorded once as a flat list of named operations."""
