@@ -3,25 +3,27 @@
 A plain 1-D tensor beside such a list holds one number for each of its tensors.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
-import array_api_compat.torch
 import torch
 
+from .._errors import InvalidArgumentError
+from .._libraries.torch import TORCH
 from .survey import orders
 
-# The Array API functions whose `torch._foreach_` namesake takes the same arguments.
-_MULTI_TENSOR = frozenset({"abs", "exp", "expm1", "log", "log1p", "maximum", "minimum", "sqrt"})
+# Where torch's multi-tensor function has another name than the Array API's.
+_TORCH_NAMES = {"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg"}
 # For so few tensors, a launch for each costs less than extra passes over their memory.
 _FEW = 8
 _SAME_SIZE_INTEGERS = {torch.float32: torch.int32, torch.float64: torch.int64}
 
 
-def _operand(value: Any) -> Any:
-    if isinstance(value, TensorList):
-        return value.tensors
-    return value.unbind() if isinstance(value, torch.Tensor) else value
+def _operand(value: Any, like: Sequence[torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        return _spread(value, like).tensors if len(like) > _FEW else value.unbind()
+    return value.tensors if isinstance(value, TensorList) else value
 
 
 def _spread(numbers: torch.Tensor, like: Sequence[torch.Tensor]) -> "TensorList":
@@ -44,15 +46,31 @@ def _spread(numbers: torch.Tensor, like: Sequence[torch.Tensor]) -> "TensorList"
     )
 
 
-def _multi_tensor(name: str) -> Callable[..., "TensorList"]:
-    operation = getattr(torch, f"_foreach_{name}")
+def _call(name: str, *operands: Any, **options: Any) -> Any:
+    """An elementwise function of the Array API, on numbers, tensors and lists of tensors."""
+    plain = partial(TORCH.function(name), **options)
+    like = next((x for x in operands if isinstance(x, TensorList)), None)
+    if like is None:
+        return plain(*operands)
+    if name == "sign":
+        # torch's sign of NaN is 0. This maximum puts NaN back, and changes nothing else.
+        signs = TensorList(torch._foreach_sign(list(like)))
+        return _call("maximum", signs, _call("minimum", like, -1))
+    if operands[0] is not like and name in ("add", "multiply", "maximum", "minimum"):
+        operands = operands[::-1]
+    elif operands[0] is not like and name == "subtract":
+        return -like + operands[0]
+    multi_tensor = getattr(torch, f"_foreach_{_TORCH_NAMES.get(name, name)}", None)
+    if operands[0] is like and multi_tensor and not options:
+        return TensorList(multi_tensor(*(_operand(x, like.tensors) for x in operands)))
+    # torch has no multi-tensor form of the rest, such as comparisons and `where`.
+    count = len(like.tensors)
+    columns = (x if isinstance(x, TensorList | torch.Tensor) else [x] * count for x in operands)
+    return TensorList(list(map(plain, *columns)))
 
-    def function(first: "TensorList", *others: Any) -> "TensorList":
-        if others and isinstance(others[0], torch.Tensor) and len(first.tensors) > _FEW:
-            others = (_spread(others[0], first.tensors),)
-        return TensorList(operation(first.tensors, *map(_operand, others)))
 
-    return function
+def _operator(name: str, reflected: bool = False) -> Any:
+    return lambda *operands: _call(name, *(operands[::-1] if reflected else operands))
 
 
 class TensorList:
@@ -61,11 +79,27 @@ class TensorList:
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self.tensors = tensors
 
-    __add__ = __radd__ = _multi_tensor("add")
-    __mul__ = __rmul__ = _multi_tensor("mul")
-    __sub__ = _multi_tensor("sub")
-    __truediv__ = _multi_tensor("div")
-    __neg__ = _multi_tensor("neg")
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter(self.tensors)
+
+    def __bool__(self) -> bool:
+        raise InvalidArgumentError("a rule cannot branch on an array; use xp.where")
+
+    dtype = property(lambda self: self.tensors[0].dtype)
+    __add__ = __radd__ = _operator("add")
+    __mul__ = __rmul__ = _operator("multiply")
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __neg__, __pos__, __abs__ = map(_operator, ("negative", "positive", "abs"))
+    __lt__, __le__, __eq__ = map(_operator, ("less", "less_equal", "equal"))
+    __gt__, __ge__, __ne__ = map(_operator, ("greater", "greater_equal", "not_equal"))
+    __and__ = __rand__ = _operator("bitwise_and")
+    __or__ = __ror__ = _operator("bitwise_or")
+    __xor__ = __rxor__ = _operator("bitwise_xor")
+    __invert__ = _operator("bitwise_invert")
 
 
 def copy_if(
@@ -87,19 +121,13 @@ def copy_if(
 
 
 class _Namespace:
-    """The Array API's elementwise functions, on tensors and on lists of them."""
+    """The Array API's elementwise functions, dtypes and constants."""
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        plain = getattr(array_api_compat.torch, name)
-
-        def function(*operands: Any) -> Any:
-            if not any(isinstance(operand, TensorList) for operand in operands):
-                return plain(*operands)
-            if name in _MULTI_TENSOR and isinstance(operands[0], TensorList):
-                return _multi_tensor(name)(*operands)
-            return TensorList(list(map(plain, *map(_operand, operands))))
-
-        return function
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(TORCH.xp, name)
+        if name == "finfo":
+            return lambda x: found(getattr(x, "dtype", x))
+        return partial(_call, name) if callable(found) else found
 
 
 LIST_NAMESPACE = _Namespace()
