@@ -43,6 +43,15 @@ def positive(name: str, value: Any) -> float:
     return in_range(name, value, include_low=False)
 
 
+def decay_rates(name: str, value: Any) -> tuple[float, float]:
+    """`value` as two floats in [0, 1)."""
+    try:
+        first, second = value
+    except (TypeError, ValueError):
+        raise InvalidScalarError(f"{name} must be two numbers, got {value!r}") from None
+    return in_range(f"{name}[0]", first, 0, 1), in_range(f"{name}[1]", second, 0, 1)
+
+
 def integer(name: str, value: Any, low: int = 0, high: int | None = None) -> int:
     """`value` as an int in [low, high]."""
     try:

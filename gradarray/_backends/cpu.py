@@ -8,6 +8,7 @@ from .._ext import load_kernels, views
 from .._libraries import Array, dtype_name, library_of, work_dtype
 from .cpu_activations import CpuActivations
 from .interface import DenseBatch, GroupedRows, RowAdagradWork, Rule, Scaling, Targets
+from .portable import PORTABLE
 from .portable_lbfgs import PortableVectors
 from .row_indices import check_row_indices
 
@@ -18,20 +19,28 @@ else:
         load_kernels, ("elementwise", "grouping", "norms", "row_adagrad")
     )
 
+variant_of = elementwise.variant_of
+
 
 class _Batch:
-    def __init__(self, bound: elementwise.DenseBatch) -> None:
-        self._bound = bound
+    def __init__(
+        self, bound: elementwise.DenseBatch, targets: Targets, grads: Sequence[Array]
+    ) -> None:
+        self._bound, self._targets, self._grads = bound, targets, grads
 
     def norm(self) -> float:
         return norms.norm(self._bound.grads, 2)
 
     def update(self, rule: Rule, lr: float, scaling: Scaling) -> None:
-        self._bound.update(rule, lr, scaling.factor)
+        if not self._bound.update(rule, lr, scaling.factor):
+            PORTABLE.bind(self._targets, self._grads).update(rule, lr, scaling)
 
 
 class CpuBackend(CpuActivations):
-    """Its norms are floats, so the `Scaling` that it gets never holds an array."""
+    """Its norms are floats, so the `Scaling` that it gets never holds an array.
+
+    A rule without generated code is run by the portable backend.
+    """
 
     name = "cpu"
 
@@ -58,7 +67,7 @@ class CpuBackend(CpuActivations):
 
     def try_bind(self, targets: Targets, grads: Sequence[object]) -> DenseBatch | None:
         bound = elementwise.bind(targets, grads)
-        return None if bound is None else _Batch(bound)
+        return None if bound is None else _Batch(bound, targets, grads)
 
     def bind(self, targets: Targets, grads: Sequence[Array | None]) -> DenseBatch:
         batch = self.try_bind(targets, grads)
@@ -75,7 +84,10 @@ class CpuBackend(CpuActivations):
         index: int,
         rows: GroupedRows,
     ) -> None:
-        elementwise.update_rows(rule, lr, scaling.factor, targets, index, rows)
+        if not elementwise.update_rows(rule, lr, scaling.factor, targets, index, rows):
+            indices, sums = self.merge_rows(rows)
+            merged = GroupedRows(PORTABLE, sums, indices)
+            PORTABLE.update_rows(rule, lr, scaling, targets, index, merged)
 
     def vectors(self, like: Array) -> PortableVectors:
         # Its kernels are loaded only by a program that uses L-BFGS.

@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from .._libraries import Array, dtype_name, library_of, work_dtype
+from .._libraries import Array, Library, dtype_name, library_of, work_dtype
 from .arithmetic import array_norm, combine_norms
 from .interface import DenseBatch, GroupedRows, Number, RowAdagradWork, Rule, Scaling, Targets
 from .portable_activations import PortableActivations
@@ -128,6 +129,16 @@ class PortableBackend(PortableActivations):
         library.assign(work.step, part.step)
 
 
+class _Namespace:
+    """A library's Array API, in the forms that never wait for a device."""
+
+    def __init__(self, library: Library) -> None:
+        self._library, self.sign = library, library.sign
+
+    def __getattr__(self, name: str) -> Any:
+        return self._library.function(name)
+
+
 def _update(
     rule: Rule,
     lr: float,
@@ -143,13 +154,11 @@ def _update(
     work = work_dtype(dtype_name(arrays[0]))
     grad = scaled_gradient(grad, scaling.factor, work)
     old = [read_rows(array, indices) for array in arrays]
-    param, *state = (library.astype(array, work) for array in old)
-    param, new_state = rule.update(
-        library.xp, lr, library.astype(step, work), param, -grad if rule.maximize else grad, state
-    )
+    wide = [library.astype(array, work) for array in old]
+    updated = rule.apply(_Namespace(library), lr, library.astype(step, work), wide, grad)
     new = [
         unless_skipped(scaling, narrowed(after, dtype_name(before), noise), before)
-        for before, after in zip(old, (param, *new_state), strict=True)
+        for before, after in zip(old, updated, strict=True)
     ]
     return [write_rows(array, indices, rows) for array, rows in zip(arrays, new, strict=True)]
 

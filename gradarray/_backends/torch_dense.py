@@ -89,7 +89,8 @@ def _update_chunk(
     wide, steps = _converted(params, work), torch.stack(column(pieces, "step")) + 1
     # The state keeps its dtype when a module is converted in the middle of a run.
     lined_up = lined_up and all(set(column(slot, "dtype")) == {wide[0].dtype} for slot in states)
-    if rule.kernel == "adam" and lined_up and steps.device.type in _FUSED_DEVICES:
+    is_adam = (type(rule).__module__, type(rule).__name__) == ("gradarray._optim.adam", "AdamRule")
+    if is_adam and lined_up and steps.device.type in _FUSED_DEVICES:
         _fused_adam(rule, lr, scaling.finite, steps, wide, grads, states)
     else:
         _apply_rule(rule, lr, scaling.finite, steps, wide, grads, states)
@@ -151,16 +152,9 @@ def _apply_rule(
     grads: list[Tensor],
     states: list[list[Tensor]],
 ) -> None:
-    grad = -TensorList(grads) if rule.maximize else TensorList(grads)
-    param, state = rule.update(
-        LIST_NAMESPACE,
-        lr,
-        steps.to(params[0].dtype),
-        TensorList(params),
-        grad,
-        list(map(TensorList, states)),
-    )
-    for old, new in zip((params, *states), (param, *state), strict=True):
+    lists = list(map(TensorList, (params, *states)))
+    updated = rule.apply(LIST_NAMESPACE, lr, steps.to(params[0].dtype), lists, TensorList(grads))
+    for old, new in zip((params, *states), updated, strict=True):
         if finite is None:
             torch._foreach_copy_(old, new.tensors)
         else:
@@ -168,7 +162,7 @@ def _apply_rule(
 
 
 def _fused_adam(
-    rule: Rule,
+    rule: Any,
     lr: float,
     finite: Tensor | None,
     steps: Tensor,
@@ -177,20 +171,19 @@ def _fused_adam(
     states: list[list[Tensor]],
 ) -> None:
     """torch's kernel walks flat memory, and given a scale it would write to the gradients."""
-    beta1, beta2, eps, weight_decay, amsgrad, decoupled = rule.constants
-    (torch._fused_adamw_ if decoupled else torch._fused_adam_)(
+    (torch._fused_adamw_ if rule.decoupled_weight_decay else torch._fused_adam_)(
         params,
         grads,
         states[0],
         states[1],
-        states[2] if amsgrad else [],
+        states[2] if rule.amsgrad else [],
         steps.float().unbind(),
         lr=lr,
-        beta1=beta1,
-        beta2=beta2,
-        weight_decay=weight_decay,
-        eps=eps,
-        amsgrad=bool(amsgrad),
+        beta1=rule.betas[0],
+        beta2=rule.betas[1],
+        weight_decay=rule.weight_decay,
+        eps=rule.eps,
+        amsgrad=rule.amsgrad,
         maximize=rule.maximize,
         found_inf=None if finite is None else (~finite).float(),
     )

@@ -20,8 +20,6 @@ class AdagradRule(Rule):
     eps: float
     maximize: bool
 
-    kernel = "adagrad"
-
     def __post_init__(self) -> None:
         for name in ("lr_decay", "weight_decay", "initial_accumulator_value", "eps"):
             setattr(self, name, in_range(name, getattr(self, name)))
@@ -30,10 +28,6 @@ class AdagradRule(Rule):
     @property
     def slots(self) -> tuple[str, ...]:
         return ("sum",)
-
-    @property
-    def constants(self) -> tuple[float, ...]:
-        return self.lr_decay, self.weight_decay, self.eps
 
     def initial_value(self, slot: str) -> float:
         return self.initial_accumulator_value

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._backends import Rule
-from .._errors import InvalidScalarError
-from .._libraries import Array
+from .._libraries import Array, dtype_name
 from .._parameters import Parameters
-from .._scalars import flag, in_range
+from .._scalars import decay_rates, flag, in_range
 from .._tree import Tree
 from .elementwise import ElementwiseOptimizer
 
@@ -23,14 +22,8 @@ class AdamRule(Rule):
     decoupled_weight_decay: bool
     maximize: bool
 
-    kernel = "adam"
-
     def __post_init__(self) -> None:
-        try:
-            first, second = self.betas
-        except (TypeError, ValueError):
-            raise InvalidScalarError(f"betas must be two numbers, got {self.betas!r}") from None
-        self.betas = in_range("betas[0]", first, 0, 1), in_range("betas[1]", second, 0, 1)
+        self.betas = decay_rates("betas", self.betas)
         self.eps = in_range("eps", self.eps)
         self.weight_decay = in_range("weight_decay", self.weight_decay)
         self.amsgrad = flag("amsgrad", self.amsgrad)
@@ -39,20 +32,21 @@ class AdamRule(Rule):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + self.amsgrad]
+        return "exp_avg", "exp_avg_sq", *(("max_exp_avg_sq",) if self.amsgrad else ())
 
     @property
-    def constants(self) -> tuple[float, ...]:
-        return *self.betas, self.eps, self.weight_decay, self.amsgrad, self.decoupled_weight_decay
+    def flushes_denormals(self) -> bool:
+        # A smaller eps would not hide the root of a denormal.
+        return self.eps >= 1e-12
 
     def update(
         self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
     ) -> tuple[Array, Sequence[Array]]:
         beta1, beta2 = self.betas
-        if self.weight_decay and self.decoupled_weight_decay:
-            param = param * (1 - lr * self.weight_decay)
-        elif self.weight_decay:
+        if not self.decoupled_weight_decay and self.weight_decay:
             grad = grad + self.weight_decay * param
+        else:
+            param = param * (1 - lr * self.weight_decay)
         mean = beta1 * state[0] + (1 - beta1) * grad
         square = beta2 * state[1] + (1 - beta2) * grad * grad
         state = (mean, square, xp.maximum(state[2], square)) if self.amsgrad else (mean, square)
@@ -61,7 +55,9 @@ class AdamRule(Rule):
 
 
 def _weight_so_far(xp: Any, beta: float, step: Array) -> Array:
-    """`1 - beta ** step`, which written that way would lose three digits in float32."""
+    if dtype_name(step) == "float64":
+        return 1 - beta**step
+    # In float32 that would lose three digits.
     return -xp.expm1(step * (math.log(beta) if beta else -math.inf))
 
 

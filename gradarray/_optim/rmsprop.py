@@ -21,8 +21,6 @@ class RmsPropRule(Rule):
     centered: bool
     maximize: bool
 
-    kernel = "rmsprop"
-
     def __post_init__(self) -> None:
         self.alpha = in_range("alpha", self.alpha, 0, 1, include_high=True)
         for name in ("eps", "weight_decay", "momentum"):
@@ -36,15 +34,16 @@ class RmsPropRule(Rule):
         return "square_avg", *momentum, *(("grad_avg",) if self.centered else ())
 
     @property
-    def constants(self) -> tuple[float, ...]:
-        return self.alpha, self.eps, self.weight_decay, self.momentum, self.centered
+    def flushes_denormals(self) -> bool:
+        # A smaller eps would not hide the root of a denormal.
+        return self.eps >= 1e-12
 
     def update(
         self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
     ) -> tuple[Array, Sequence[Array]]:
         state = list(state)
         if self.weight_decay:
-            grad = grad + self.weight_decay * param
+            grad = self.weight_decay * param + grad
         variance = state[0] = self.alpha * state[0] + (1 - self.alpha) * grad * grad
         if self.centered:
             mean = state[-1] = self.alpha * state[-1] + (1 - self.alpha) * grad

@@ -21,8 +21,6 @@ class SgdRule(Rule):
     nesterov: bool
     maximize: bool
 
-    kernel = "sgd"
-
     def __post_init__(self) -> None:
         self.momentum = in_range("momentum", self.momentum)
         self.dampening = in_range("dampening", self.dampening, 0, 1, include_high=True)
@@ -40,8 +38,8 @@ class SgdRule(Rule):
         return ("momentum_buffer",) if self.momentum else ()
 
     @property
-    def constants(self) -> tuple[float, ...]:
-        return self.momentum, self.dampening, self.weight_decay, self.nesterov
+    def flushes_denormals(self) -> bool:
+        return True
 
     def update(
         self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
@@ -55,7 +53,7 @@ class SgdRule(Rule):
             one = xp.ones_like(step)
             fresh = grad * xp.where(step == 1, one, (1 - self.dampening) * one)
         velocity = self.momentum * state[0] + fresh
-        move = grad + self.momentum * velocity if self.nesterov else velocity
+        move = self.momentum * velocity + grad if self.nesterov else velocity
         return param - lr * move, (velocity,)
 
 

@@ -6,16 +6,32 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from optimizer_table import SETTINGS
 
 import gradarray as ga
-from gradarray._backends.cuda import arguments, launcher
+from gradarray._backends.cpu import variant_of
+from gradarray._backends.cuda import arguments, dense, launcher
 
-every_file = pytest.mark.parametrize("file", sorted(set(launcher.FILES.values())))
+every_file = pytest.mark.parametrize(
+    ("file", "name", "work"),
+    [
+        *((file, None, None) for file in sorted(set(launcher.FILES.values()) - {"dense.cu"})),
+        *(("dense.cu", name, work) for name in SETTINGS for work in ("float", "double")),
+    ],
+)
+
+
+def code_of(file, name, work):
+    """dense.cu is compiled for an optimizer's last settings in the table."""
+    if name is None:
+        return launcher.source(file)
+    rule = getattr(ga, name)(np.ones(1), **SETTINGS[name][-1])._rule
+    variant, constants = variant_of(rule)
+    struct = arguments.dense_job(len(rule.slots), len(constants))
+    return dense.macros_for(variant, work, len(rule.slots), struct) + launcher.source(file)
 
 
 def kernels_in(file):
@@ -23,11 +39,12 @@ def kernels_in(file):
 
 
 @every_file
-def test_nvcc_compiles_without_warnings_or_local_memory(file, tmp_path, monkeypatch):
+def test_nvcc_compiles_without_warnings_or_local_memory(file, name, work, tmp_path, monkeypatch):
     monkeypatch.delenv("LD_PRELOAD", raising=False)  # nvcc crashes under AddressSanitizer
     if not shutil.which("nvcc"):
         pytest.skip("nvcc is not on the PATH")
-    source = Path(launcher.__file__).with_name(file)
+    source = tmp_path / file
+    source.write_text(code_of(file, name, work), "utf-8")
     options = ["-arch=sm_90", "-cubin", "-Xptxas=-v", "--Werror=all-warnings", *launcher.OPTIONS]
     done = subprocess.run(
         ["nvcc", *options, source, "-o", tmp_path / "out"], capture_output=True, text=True
@@ -52,7 +69,7 @@ def nvrtc():
 
 
 @every_file
-def test_nvrtc_compiles_with_no_headers(file, nvrtc):
+def test_nvrtc_compiles_with_no_headers(file, name, work, nvrtc):
     def text(what):
         size = ctypes.c_size_t()
         getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
@@ -60,7 +77,7 @@ def test_nvrtc_compiles_with_no_headers(file, nvrtc):
         getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
         return buffer.value.decode()
 
-    program, source = ctypes.c_void_p(), launcher.source(file).encode()
+    program, source = ctypes.c_void_p(), code_of(file, name, work).encode()
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels", 0, None, None) == 0
     # CuPy adds the last option itself.
     options = [option.encode() for option in (*launcher.OPTIONS, "-arch=compute_75", "-ftz=true")]
@@ -84,9 +101,3 @@ def test_an_old_torch_is_refused():
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "InvalidArgumentError: gradarray needs torch 2.5 or newer, got 2.4.1" in done.stderr
-
-
-def test_every_rule_has_a_fused_kernel():
-    """One without would fall back to the library's own operations, and pass the other tests."""
-    rules = [getattr(ga, name)(np.zeros(1))._rule for name in SETTINGS]
-    assert {rule.kernel for rule in rules} == set(arguments.RULES)

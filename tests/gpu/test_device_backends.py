@@ -222,13 +222,13 @@ def test_the_kernels_do_the_work_in_few_launches(lib):
     params = [lib.array(np.ones((3, 2)), "float32").T for _ in range(50)]
     assert ga.runtime_info(params[0]).backend == "cuda"
     ga.SGD(params, lr=0.25, momentum=0.9).step([param + 1 for param in params])
-    assert cuda_on_host.launches == {"dense_step_float32": 2, "count_steps": 1}
+    assert cuda_on_host.launches == {"dense_step": 2, "count_steps": 1}
     assert ga.Gradients(params).norm(1) == 150
     table = lib.array(np.zeros((3, 2)), "float32")
     ga.RowAdagrad(table, lr=1).step(ga.SparseRows([2, 2], params[0].T[:2], (3, 2)))
     assert_equal(table, [[0, 0], [0, 0], [-1, -1]])
     assert cuda_on_host.launches == {
-        "dense_step_float32": 2,
+        "dense_step": 2,
         "count_steps": 2,
         "block_norms": 2,
         "sum_repeats": 1,

@@ -1,5 +1,6 @@
 """The constants and argument structs of the .cu files, as NumPy sees them."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,8 +12,7 @@ from ..interface import Scaling
 THREADS = 256
 WARP = 32
 BLOCK_ELEMENTS = 8192
-MAX_SLOTS = 3
-MAX_CONSTANTS = 8
+MAX_ARGUMENT_BYTES = 4096
 SPAN = 32
 VECTORS = 32
 VECTOR_BLOCK = 4096
@@ -23,7 +23,6 @@ KINDS = {
     "bool": 4,
 }
 COUNTER_DTYPES = frozenset({"int32", "int64", "float32", "float64"})
-RULES = {"sgd": 0, "adam": 1, "adagrad": 2, "rmsprop": 3}
 ORDERS = {float("inf"): 0, 1: 1, 2: 2}
 
 
@@ -40,17 +39,6 @@ _ROWS = _struct((_POINTER, "base"), ("i8", "stride kind"))
 
 _NORM_TENSOR = _struct(("i8", "first_block size"), (_POINTER, "values"), ("i8", "kind"))
 NORM_JOB = _struct((_POINTER, "norms"), ("i8", "order count"), ((_NORM_TENSOR, 120), "tensors"))
-
-_RULE = _struct(("i8", "name slots"), ("f8", "lr"), (("f8", MAX_CONSTANTS), "constants"))
-_DENSE_TENSOR = _struct(
-    ("i8", "first_block size"),
-    (_POINTER, "param grad state0 state1 state2 step"),
-    ("i8", "stream"),
-    ("i4", "param_kind grad_kind step_kind unused"),
-)
-DENSE_JOB = _struct(
-    (_RULE, "rule"), (_SCALING, "scaling"), ("i8", "count"), ((_DENSE_TENSOR, 40), "tensors")
-)
 
 _COUNTER = _struct((_POINTER, "step"), ("i8", "kind"))
 COUNT_JOB = _struct((_POINTER, "finite"), ("i8", "count"), ((_COUNTER, 240), "tensors"))
@@ -73,6 +61,21 @@ COMBINE_JOB = _struct(
     (("f8", VECTORS), "weights"),
 )
 FINISH_JOB = _struct((_POINTER, "partials results"), ("i8", "blocks"))
+
+
+@functools.cache
+def dense_job(slots: int, constants: int) -> np.dtype:
+    """The struct for a rule with this many state arrays and constants."""
+    written = " ".join(f"written{i}" for i in range(1 + slots))
+    tensor = _struct(
+        ("i8", "first_block size"),
+        (_POINTER, f"grad step {written}"),
+        ("i8", "stream"),
+        ("i4", "param_kind grad_kind step_kind unused"),
+    )
+    head = ("f8", "lr"), (("f8", (constants,)), "constants"), (_SCALING, "scaling"), ("i8", "count")
+    room = (MAX_ARGUMENT_BYTES - _struct(*head).itemsize) // tensor.itemsize
+    return _struct(*head, ((tensor, min(room, 40)), "tensors"))
 
 
 def blocks_for(count: int, per_block: int = BLOCK_ELEMENTS) -> int:

@@ -5,10 +5,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
 from .. import survey
+from ..cpu import variant_of
 from ..interface import Rule, Scaling, Targets
 from . import arguments, launcher
 from .arguments import KINDS, blocks_for, deal_blocks, jobs
@@ -47,7 +46,7 @@ def norm(arrays: Sequence[Array], order: float) -> Array:
 
 def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
     """Which targets the kernel can walk as flat memory. It trusts these checks with its writes."""
-    if rule.kernel not in arguments.RULES:
+    if variant_of(rule) is None:
         return [False] * len(grads)
     shapes, devices, dtypes = _described(targets.params)
     wanted = shapes, devices, list(map(work_dtype, dtypes))
@@ -78,9 +77,9 @@ def update(rule: Rule, lr: float, scaling: Scaling, targets: Targets, grads: lis
     tensors = zip(
         zeros,
         _sizes(grads),
-        *map(survey.addresses, (targets.params, grads, *targets.states)),
-        *[zeros] * (arguments.MAX_SLOTS - slots),
+        survey.addresses(grads),
         steps,
+        *map(survey.addresses, (targets.params, *targets.states)),
         targets.streams or [-1] * count,
         param_kinds,
         _kinds(grads),
@@ -88,19 +87,31 @@ def update(rule: Rule, lr: float, scaling: Scaling, targets: Targets, grads: lis
         zeros,
         strict=True,
     )
-    by_work: dict[str, list[tuple[int, ...]]] = {"float32": [], "float64": []}
+    by_work: dict[str, list[tuple[int, ...]]] = {"float": [], "double": []}
     for tensor, kind in zip(tensors, param_kinds, strict=True):
-        by_work["float64" if kind == KINDS["float64"] else "float32"].append(tensor)
-    constants = np.zeros(arguments.MAX_CONSTANTS)
-    constants[: len(rule.constants)] = rule.constants
+        by_work["double" if kind == KINDS["float64"] else "float"].append(tensor)
+    found = variant_of(rule)
+    assert found is not None
+    variant, constants = found
+    struct = arguments.dense_job(slots, len(constants))
     with launcher.beside(grads[0]) as launch:
         for work, group in by_work.items():
-            for job in jobs(arguments.DENSE_JOB, group):
-                job["rule"] = arguments.RULES[rule.kernel], slots, lr, constants
+            for job in jobs(struct, group):
+                job["lr"], job["constants"] = lr, constants
                 job["scaling"] = arguments.scaling_fields(scaling, -1 if rule.maximize else 1)
-                launch(f"dense_step_{work}", deal_blocks(job), job)
+                macros = macros_for(variant, work, slots, struct)
+                launch("dense_step", deal_blocks(job), job, macros)
         count_steps(launch, list(zip(steps, step_kinds, strict=True)), scaling)
     mark_written(targets.params)
+
+
+def macros_for(variant: str, work: str, slots: int, struct: Any) -> str:
+    """What dense.cu must have defined."""
+    return (
+        f"#define VARIANT {variant}\n#define WORK {work}\n#define SLOTS {slots}\n"
+        f"#define CONSTANTS {struct['constants'].shape[0]}\n"
+        f"#define TENSORS {struct['tensors'].shape[0]}\n"
+    )
 
 
 def count_steps(

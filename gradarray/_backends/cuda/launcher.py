@@ -8,18 +8,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ... import _ext
 from ..._errors import InvalidArgumentError
 from ..._libraries import Array, library_of
 from .arguments import THREADS
 
-Launch: TypeAlias = Callable[[str, int, np.ndarray], None]
-"""Queues the named kernel, with a number of blocks and its one struct."""
+Launch: TypeAlias = Callable[..., None]
+"""Queues the named kernel, given a number of blocks, its one struct, and any macros it needs."""
 
 FILES = {
     "block_norms": "norm.cu",
-    "dense_step_float32": "dense.cu",
-    "dense_step_float64": "dense.cu",
-    "count_steps": "dense.cu",
+    "dense_step": "dense.cu",
+    "count_steps": "count.cu",
     "sum_repeats": "rows.cu",
     "sum_spans": "rows.cu",
     "row_adagrad_float32": "rows.cu",
@@ -54,10 +54,12 @@ def is_on_cuda(array: Array) -> bool:
 
 
 def source(file: str) -> str:
-    """A file with its header written in, since CuPy's disk cache would miss a changed header."""
-    folder = resources.files(__package__)
-    header, text = ((folder / name).read_text("utf-8") for name in ("common.cuh", file))
-    return text.replace('#include "common.cuh"', header)
+    """A file with its headers written in, since CuPy's disk cache would miss a changed header."""
+    text = resources.files(__package__).joinpath(file).read_text("utf-8")
+    for name, package in (("common.cuh", __package__), ("generated_rules.h", _ext)):
+        header = resources.files(package).joinpath(name).read_text("utf-8")
+        text = text.replace(f'#include "{name}"', header)
+    return text
 
 
 @contextlib.contextmanager
@@ -92,13 +94,13 @@ def _torch_stream(tensor: Array) -> tuple[int, _ForeignStream]:
     return tensor.device.index, _ForeignStream(torch.cuda.current_stream(tensor.device).cuda_stream)
 
 
-def _launch(kernel: str, blocks: int, job: np.ndarray) -> None:
+def _launch(kernel: str, blocks: int, job: np.ndarray, macros: str = "") -> None:
     # CuPy passes a NumPy array of one element by value.
     if blocks:
-        _kernel(kernel)((blocks,), (THREADS,), (job,))
+        _kernel(kernel, macros)((blocks,), (THREADS,), (job,))
 
 
 @functools.cache
-def _kernel(name: str) -> Any:
+def _kernel(name: str, macros: str = "") -> Any:
     """CuPy compiles it on its first call for each device, and keeps the binary on disk."""
-    return require_cupy().RawKernel(source(FILES[name]), name, options=OPTIONS)
+    return require_cupy().RawKernel(macros + source(FILES[name]), name, options=OPTIONS)

@@ -13,7 +13,7 @@ cdef enum:
 
 cdef struct Progress:
     # What one parameter needs beside its arrays.
-    Schedule schedule
+    double scalars[MAX_SCALARS]  # from the prologue; floats, unless the parameter is float64
     Scale scale
     bint stochastic
     uint32_t key
@@ -26,7 +26,10 @@ cdef Progress advance(
     cdef Progress progress
     cdef double step = read_number(counter, counter.data) + 1
     write_number(counter, counter.data, step)
-    progress.schedule = schedule_for(rule, step)
+    if param == FLOAT64:
+        rule.variant.double_prologue(rule.constants, rule.lr, step, progress.scalars)
+    else:
+        rule.variant.float_prologue(rule.constants, rule.lr, step, <float*>progress.scalars)
     progress.scale = split_scale(rule.factor, param, gradient)
     progress.stochastic = stream >= 0 and (param == FLOAT16 or param == BFLOAT16)
     progress.key = noise_key(stream, step)
@@ -40,12 +43,13 @@ cdef inline void update_tile(
     """Update one tile of a parameter (`flats[0]`) and of its state (the rest)."""
     cdef real* tiles[MAX_WRITTEN]
     cdef int i
-    for i in range(MAX_WRITTEN):
-        tiles[i] = NULL
-        if i < written:
-            tiles[i] = load(&flats[i], bases[i], start, count, 1, buffers + i * TILE)
-    apply_rule(rule, &progress.schedule, <real>progress.scale.in_loop, tiles[0], grad, &tiles[1], count)
-    if real is float:
+    cdef real scale = <real>progress.scale.in_loop
+    for i in range(written):
+        tiles[i] = load(&flats[i], bases[i], start, count, 1, buffers + i * TILE)
+    if real is double:
+        rule.variant.double_loop(progress.scalars, scale, grad, tiles, count)
+    else:
+        rule.variant.float_loop(<const float*>progress.scalars, scale, grad, tiles, count)
         if progress.stochastic:
             round_stochastically(tiles[0], count, flats[0].kind, progress.key, first_index)
     for i in range(written):
@@ -72,10 +76,12 @@ cdef class DenseBatch:
     cdef object streams
 
     def update(self, rule, double lr, double factor):
+        """False, with nothing changed, if the rule has no generated code."""
         cdef DenseJob job
         cdef Py_ssize_t i, count = self.grads.count
         cdef Views views
-        read_rule(rule, lr, factor, len(self.written) - 1, &job.rule)
+        if not read_rule(rule, lr, factor, len(self.written) - 1, &job.rule):
+            return False
         job.written, job.count, job.grads = len(self.written), count, self.grads.items
         for i, views in enumerate(self.written):
             job.arrays[i] = views.items
@@ -99,6 +105,7 @@ cdef class DenseBatch:
         finally:
             PyMem_Free(job.progress)
             PyMem_Free(job.offsets)
+        return True
 
 
 def bind(targets, grads):
@@ -129,7 +136,7 @@ def bind(targets, grads):
             if not (is_float(&views.items[i]) and views.items[i].writable
                     and same_shape(&views.items[i], &batch.grads.items[i])):
                 return None
-    return None if len(batch.written) > MAX_WRITTEN or any_overlap(params, batch.grads) else batch
+    return None if any_overlap(params, batch.grads) else batch
 
 
 cdef void dense_block(void* argument, int64_t block) noexcept nogil:
@@ -186,12 +193,13 @@ cdef struct RowsJob:
 
 
 def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, grouped):
-    """Apply a rule to the listed rows of the parameter at `index`."""
+    """Apply a rule to the listed rows of the parameter at `index`. Returns as `update` does."""
     cdef RowsJob job
     cdef Table counter
     cdef int i
     arrays = [targets.params[index]] + [slot[index] for slot in targets.states]
-    read_rule(rule, lr, factor, len(arrays) - 1, &job.rule)
+    if not read_rule(rule, lr, factor, len(arrays) - 1, &job.rule):
+        return False
     job.written = len(arrays)
     table_of(arrays[0], &job.tables[0], True)
     cdef int64_t height = job.tables[0].height, width = job.tables[0].row.size
@@ -209,6 +217,7 @@ def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, group
     with nogil:
         run_blocks(rows_block, &job, blocks_for(job.gradient.groups, rows_per_block(width)),
                    job.flats[0].is_tensor)
+    return True
 
 
 cdef void rows_block(void* job, int64_t block) noexcept nogil:

@@ -1,0 +1,1224 @@
+/* Generated from the optimizers' Python rules by `python tools/generate_kernels.py`. Do not edit.
+
+   Each variant of a rule has three functions:
+     applies   whether it is the variant for these hyperparameters
+     prologue  the numbers that all elements of a parameter share, worked out in double precision
+     body      the update of one element, whose gradient is grad * scale; `values` holds the
+               parameter and then its state
+
+   Whoever includes this file defines:
+     real, REAL_MIN         float or double, and its smallest normal number
+     TYPED(name)            the name of a function's version for that type
+     RULE_FUNCTION          what stands before a function's definition
+     MULTIPLY_ADD(a, b, c)  a * b + c
+     FLUSHED(value, floor)  the value, or perhaps 0 if its magnitude is below the floor */
+
+#define MAX_SLOTS 3
+#define MAX_CONSTANTS 7
+#define MAX_SCALARS 9
+/* Each variant's name, its rule's class, and its number of state arrays. */
+#define FOR_EACH_VARIANT(X) \
+    X(AdagradRule_0, "gradarray._optim.adagrad.AdagradRule", 1) \
+    X(AdagradRule_1, "gradarray._optim.adagrad.AdagradRule", 1) \
+    X(AdagradRule_2, "gradarray._optim.adagrad.AdagradRule", 1) \
+    X(AdagradRule_3, "gradarray._optim.adagrad.AdagradRule", 1) \
+    X(AdamRule_0, "gradarray._optim.adam.AdamRule", 2) \
+    X(AdamRule_1, "gradarray._optim.adam.AdamRule", 2) \
+    X(AdamRule_2, "gradarray._optim.adam.AdamRule", 2) \
+    X(AdamRule_3, "gradarray._optim.adam.AdamRule", 3) \
+    X(AdamRule_4, "gradarray._optim.adam.AdamRule", 3) \
+    X(AdamRule_5, "gradarray._optim.adam.AdamRule", 3) \
+    X(RmsPropRule_0, "gradarray._optim.rmsprop.RmsPropRule", 1) \
+    X(RmsPropRule_1, "gradarray._optim.rmsprop.RmsPropRule", 1) \
+    X(RmsPropRule_2, "gradarray._optim.rmsprop.RmsPropRule", 2) \
+    X(RmsPropRule_3, "gradarray._optim.rmsprop.RmsPropRule", 2) \
+    X(RmsPropRule_4, "gradarray._optim.rmsprop.RmsPropRule", 2) \
+    X(RmsPropRule_5, "gradarray._optim.rmsprop.RmsPropRule", 2) \
+    X(RmsPropRule_6, "gradarray._optim.rmsprop.RmsPropRule", 3) \
+    X(RmsPropRule_7, "gradarray._optim.rmsprop.RmsPropRule", 3) \
+    X(SgdRule_0, "gradarray._optim.sgd.SgdRule", 0) \
+    X(SgdRule_1, "gradarray._optim.sgd.SgdRule", 0) \
+    X(SgdRule_2, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_3, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_4, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_5, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_6, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_7, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_8, "gradarray._optim.sgd.SgdRule", 1) \
+    X(SgdRule_9, "gradarray._optim.sgd.SgdRule", 1)
+
+RULE_FUNCTION int TYPED(AdagradRule_0_applies)(const double *constants) {
+    const double v5 = constants[0] /* lr_decay */;
+    const double v6 = constants[1] /* weight_decay */;
+    return v6 == 0 && v5 == 0;
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_0_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v8 = constants[3] /* eps */;
+    scalars[0] = (real)(v8);
+    scalars[1] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_0_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = v3 * v4;
+    const real v13 = MULTIPLY_ADD(v11, v11, v10);
+    const real v14 = TYPED(sqrt)(v13);
+    const real v15 = v14 + scalars[0];
+    const real v16 = v11 / v15;
+    const real v18 = MULTIPLY_ADD(-scalars[1], v16, v2);
+    values[0] = v18;
+    values[1] = v13;
+}
+
+RULE_FUNCTION int TYPED(AdagradRule_1_applies)(const double *constants) {
+    const double v5 = constants[0] /* lr_decay */;
+    const double v6 = constants[1] /* weight_decay */;
+    return v6 == 0 && v5 != 0;
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_1_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* lr_decay */;
+    const double v8 = constants[3] /* eps */;
+    const double v14 = v1 - 1.0;
+    const double v15 = v14 * v5;
+    const double v16 = 1.0 + v15;
+    const double v17 = v0 / v16;
+    scalars[0] = (real)(v8);
+    scalars[1] = (real)(v17);
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_1_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = v3 * v4;
+    const real v13 = MULTIPLY_ADD(v11, v11, v10);
+    const real v18 = TYPED(sqrt)(v13);
+    const real v19 = v18 + scalars[0];
+    const real v20 = v11 / v19;
+    const real v22 = MULTIPLY_ADD(-scalars[1], v20, v2);
+    values[0] = v22;
+    values[1] = v13;
+}
+
+RULE_FUNCTION int TYPED(AdagradRule_2_applies)(const double *constants) {
+    const double v5 = constants[0] /* lr_decay */;
+    const double v6 = constants[1] /* weight_decay */;
+    return v6 != 0 && v5 == 0;
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_2_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v6 = constants[1] /* weight_decay */;
+    const double v8 = constants[3] /* eps */;
+    scalars[0] = (real)(v6);
+    scalars[1] = (real)(v8);
+    scalars[2] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_2_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = scalars[0] * v2;
+    const real v13 = MULTIPLY_ADD(v3, v4, v12);
+    const real v15 = MULTIPLY_ADD(v13, v13, v10);
+    const real v16 = TYPED(sqrt)(v15);
+    const real v17 = v16 + scalars[1];
+    const real v18 = v13 / v17;
+    const real v20 = MULTIPLY_ADD(-scalars[2], v18, v2);
+    values[0] = v20;
+    values[1] = v15;
+}
+
+RULE_FUNCTION int TYPED(AdagradRule_3_applies)(const double *constants) {
+    const double v5 = constants[0] /* lr_decay */;
+    const double v6 = constants[1] /* weight_decay */;
+    return v6 != 0 && v5 != 0;
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_3_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* lr_decay */;
+    const double v6 = constants[1] /* weight_decay */;
+    const double v8 = constants[3] /* eps */;
+    const double v16 = v1 - 1.0;
+    const double v17 = v16 * v5;
+    const double v18 = 1.0 + v17;
+    const double v19 = v0 / v18;
+    scalars[0] = (real)(v6);
+    scalars[1] = (real)(v8);
+    scalars[2] = (real)(v19);
+}
+
+RULE_FUNCTION void TYPED(AdagradRule_3_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = scalars[0] * v2;
+    const real v13 = MULTIPLY_ADD(v3, v4, v12);
+    const real v15 = MULTIPLY_ADD(v13, v13, v10);
+    const real v20 = TYPED(sqrt)(v15);
+    const real v21 = v20 + scalars[1];
+    const real v22 = v13 / v21;
+    const real v24 = MULTIPLY_ADD(-scalars[2], v22, v2);
+    values[0] = v24;
+    values[1] = v15;
+}
+
+RULE_FUNCTION int TYPED(AdamRule_0_applies)(const double *constants) {
+    const double v8 = constants[3] /* weight_decay */;
+    const double v9 = constants[4] /* amsgrad */;
+    const double v10 = constants[5] /* decoupled_weight_decay */;
+    return v9 == 0 && v10 == 0 && v8 == 0;
+}
+
+RULE_FUNCTION void TYPED(AdamRule_0_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* eps */;
+    const double v8 = constants[3] /* weight_decay */;
+    const double v15 = v0 * v8;
+    const double v16 = 1.0 - v15;
+    const double v19 = 1.0 - v5;
+    const double v23 = 1.0 - v6;
+    const double v28 = pow(v6, v1);
+    const double v29 = 1.0 - v28;
+    const double v30 = sqrt(v29);
+    const double v33 = pow(v5, v1);
+    const double v34 = 1.0 - v33;
+    const double v35 = v0 / v34;
+    const int v39 = v7 >= 1e-12;
+    scalars[0] = (real)(v16);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v19);
+    scalars[3] = (real)(v39 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v23);
+    scalars[6] = (real)(1 / v30);
+    scalars[7] = (real)(v7);
+    scalars[8] = (real)(v35);
+}
+
+RULE_FUNCTION void TYPED(AdamRule_0_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v12 = values[1];
+    const real v13 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v14 = v3 * v4;
+    const real v20 = scalars[2] * v14;
+    const real v21 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v20), scalars[3]);
+    const real v24 = scalars[5] * v14;
+    const real v25 = v24 * v14;
+    const real v26 = FLUSHED(MULTIPLY_ADD(scalars[4], v13, v25), scalars[3]);
+    const real v27 = TYPED(sqrt)(v26);
+    const real v32 = MULTIPLY_ADD(v27, scalars[6], scalars[7]);
+    const real v36 = v21 / v32;
+    const real v37 = scalars[8] * v36;
+    const real v38 = MULTIPLY_ADD(v2, scalars[0], -v37);
+    values[0] = v38;
+    values[1] = v21;
+    values[2] = v26;
+}
+
+RULE_FUNCTION int TYPED(AdamRule_1_applies)(const double *constants) {
+    const double v8 = constants[3] /* weight_decay */;
+    const double v9 = constants[4] /* amsgrad */;
+    const double v10 = constants[5] /* decoupled_weight_decay */;
+    return v9 == 0 && v10 == 0 && v8 != 0;
+}
+
+RULE_FUNCTION void TYPED(AdamRule_1_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* eps */;
+    const double v8 = constants[3] /* weight_decay */;
+    const double v18 = 1.0 - v5;
+    const double v22 = 1.0 - v6;
+    const double v27 = pow(v6, v1);
+    const double v28 = 1.0 - v27;
+    const double v29 = sqrt(v28);
+    const double v32 = pow(v5, v1);
+    const double v33 = 1.0 - v32;
+    const double v34 = v0 / v33;
+    const int v38 = v7 >= 1e-12;
+    scalars[0] = (real)(v8);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v18);
+    scalars[3] = (real)(v38 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v22);
+    scalars[6] = (real)(1 / v29);
+    scalars[7] = (real)(v7);
+    scalars[8] = (real)(v34);
+}
+
+RULE_FUNCTION void TYPED(AdamRule_1_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v12 = values[1];
+    const real v13 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v15 = scalars[0] * v2;
+    const real v16 = MULTIPLY_ADD(v3, v4, v15);
+    const real v19 = scalars[2] * v16;
+    const real v20 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v19), scalars[3]);
+    const real v23 = scalars[5] * v16;
+    const real v24 = v23 * v16;
+    const real v25 = FLUSHED(MULTIPLY_ADD(scalars[4], v13, v24), scalars[3]);
+    const real v26 = TYPED(sqrt)(v25);
+    const real v31 = MULTIPLY_ADD(v26, scalars[6], scalars[7]);
+    const real v35 = v20 / v31;
+    const real v37 = MULTIPLY_ADD(-scalars[8], v35, v2);
+    values[0] = v37;
+    values[1] = v20;
+    values[2] = v25;
+}
+
+RULE_FUNCTION int TYPED(AdamRule_2_applies)(const double *constants) {
+    const double v9 = constants[4] /* amsgrad */;
+    const double v10 = constants[5] /* decoupled_weight_decay */;
+    return v9 == 0 && v10 != 0;
+}
+
+RULE_FUNCTION void TYPED(AdamRule_2_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* eps */;
+    const double v8 = constants[3] /* weight_decay */;
+    const double v15 = v0 * v8;
+    const double v16 = 1.0 - v15;
+    const double v19 = 1.0 - v5;
+    const double v23 = 1.0 - v6;
+    const double v28 = pow(v6, v1);
+    const double v29 = 1.0 - v28;
+    const double v30 = sqrt(v29);
+    const double v33 = pow(v5, v1);
+    const double v34 = 1.0 - v33;
+    const double v35 = v0 / v34;
+    const int v39 = v7 >= 1e-12;
+    scalars[0] = (real)(v16);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v19);
+    scalars[3] = (real)(v39 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v23);
+    scalars[6] = (real)(1 / v30);
+    scalars[7] = (real)(v7);
+    scalars[8] = (real)(v35);
+}
+
+RULE_FUNCTION void TYPED(AdamRule_2_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v12 = values[1];
+    const real v13 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v14 = v3 * v4;
+    const real v20 = scalars[2] * v14;
+    const real v21 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v20), scalars[3]);
+    const real v24 = scalars[5] * v14;
+    const real v25 = v24 * v14;
+    const real v26 = FLUSHED(MULTIPLY_ADD(scalars[4], v13, v25), scalars[3]);
+    const real v27 = TYPED(sqrt)(v26);
+    const real v32 = MULTIPLY_ADD(v27, scalars[6], scalars[7]);
+    const real v36 = v21 / v32;
+    const real v37 = scalars[8] * v36;
+    const real v38 = MULTIPLY_ADD(v2, scalars[0], -v37);
+    values[0] = v38;
+    values[1] = v21;
+    values[2] = v26;
+}
+
+RULE_FUNCTION int TYPED(AdamRule_3_applies)(const double *constants) {
+    const double v8 = constants[3] /* weight_decay */;
+    const double v9 = constants[4] /* amsgrad */;
+    const double v10 = constants[5] /* decoupled_weight_decay */;
+    return v9 != 0 && v10 == 0 && v8 == 0;
+}
+
+RULE_FUNCTION void TYPED(AdamRule_3_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* eps */;
+    const double v8 = constants[3] /* weight_decay */;
+    const double v16 = v0 * v8;
+    const double v17 = 1.0 - v16;
+    const double v20 = 1.0 - v5;
+    const double v24 = 1.0 - v6;
+    const double v30 = pow(v6, v1);
+    const double v31 = 1.0 - v30;
+    const double v32 = sqrt(v31);
+    const double v35 = pow(v5, v1);
+    const double v36 = 1.0 - v35;
+    const double v37 = v0 / v36;
+    const int v41 = v7 >= 1e-12;
+    scalars[0] = (real)(v17);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v20);
+    scalars[3] = (real)(v41 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v24);
+    scalars[6] = (real)(1 / v32);
+    scalars[7] = (real)(v7);
+    scalars[8] = (real)(v37);
+}
+
+RULE_FUNCTION void TYPED(AdamRule_3_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v12 = values[1];
+    const real v13 = values[2];
+    const real v14 = values[3];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v15 = v3 * v4;
+    const real v21 = scalars[2] * v15;
+    const real v22 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v21), scalars[3]);
+    const real v25 = scalars[5] * v15;
+    const real v26 = v25 * v15;
+    const real v27 = FLUSHED(MULTIPLY_ADD(scalars[4], v13, v26), scalars[3]);
+    const real v28 = ((v14 > v27) | (v14 != v14)) ? v14 : v27;
+    const real v29 = TYPED(sqrt)(v28);
+    const real v34 = MULTIPLY_ADD(v29, scalars[6], scalars[7]);
+    const real v38 = v22 / v34;
+    const real v39 = scalars[8] * v38;
+    const real v40 = MULTIPLY_ADD(v2, scalars[0], -v39);
+    values[0] = v40;
+    values[1] = v22;
+    values[2] = v27;
+    values[3] = v28;
+}
+
+RULE_FUNCTION int TYPED(AdamRule_4_applies)(const double *constants) {
+    const double v8 = constants[3] /* weight_decay */;
+    const double v9 = constants[4] /* amsgrad */;
+    const double v10 = constants[5] /* decoupled_weight_decay */;
+    return v9 != 0 && v10 == 0 && v8 != 0;
+}
+
+RULE_FUNCTION void TYPED(AdamRule_4_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* eps */;
+    const double v8 = constants[3] /* weight_decay */;
+    const double v19 = 1.0 - v5;
+    const double v23 = 1.0 - v6;
+    const double v29 = pow(v6, v1);
+    const double v30 = 1.0 - v29;
+    const double v31 = sqrt(v30);
+    const double v34 = pow(v5, v1);
+    const double v35 = 1.0 - v34;
+    const double v36 = v0 / v35;
+    const int v40 = v7 >= 1e-12;
+    scalars[0] = (real)(v8);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v19);
+    scalars[3] = (real)(v40 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v23);
+    scalars[6] = (real)(1 / v31);
+    scalars[7] = (real)(v7);
+    scalars[8] = (real)(v36);
+}
+
+RULE_FUNCTION void TYPED(AdamRule_4_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v12 = values[1];
+    const real v13 = values[2];
+    const real v14 = values[3];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v16 = scalars[0] * v2;
+    const real v17 = MULTIPLY_ADD(v3, v4, v16);
+    const real v20 = scalars[2] * v17;
+    const real v21 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v20), scalars[3]);
+    const real v24 = scalars[5] * v17;
+    const real v25 = v24 * v17;
+    const real v26 = FLUSHED(MULTIPLY_ADD(scalars[4], v13, v25), scalars[3]);
+    const real v27 = ((v14 > v26) | (v14 != v14)) ? v14 : v26;
+    const real v28 = TYPED(sqrt)(v27);
+    const real v33 = MULTIPLY_ADD(v28, scalars[6], scalars[7]);
+    const real v37 = v21 / v33;
+    const real v39 = MULTIPLY_ADD(-scalars[8], v37, v2);
+    values[0] = v39;
+    values[1] = v21;
+    values[2] = v26;
+    values[3] = v27;
+}
+
+RULE_FUNCTION int TYPED(AdamRule_5_applies)(const double *constants) {
+    const double v9 = constants[4] /* amsgrad */;
+    const double v10 = constants[5] /* decoupled_weight_decay */;
+    return v9 != 0 && v10 != 0;
+}
+
+RULE_FUNCTION void TYPED(AdamRule_5_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* eps */;
+    const double v8 = constants[3] /* weight_decay */;
+    const double v16 = v0 * v8;
+    const double v17 = 1.0 - v16;
+    const double v20 = 1.0 - v5;
+    const double v24 = 1.0 - v6;
+    const double v30 = pow(v6, v1);
+    const double v31 = 1.0 - v30;
+    const double v32 = sqrt(v31);
+    const double v35 = pow(v5, v1);
+    const double v36 = 1.0 - v35;
+    const double v37 = v0 / v36;
+    const int v41 = v7 >= 1e-12;
+    scalars[0] = (real)(v17);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v20);
+    scalars[3] = (real)(v41 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v24);
+    scalars[6] = (real)(1 / v32);
+    scalars[7] = (real)(v7);
+    scalars[8] = (real)(v37);
+}
+
+RULE_FUNCTION void TYPED(AdamRule_5_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v12 = values[1];
+    const real v13 = values[2];
+    const real v14 = values[3];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v15 = v3 * v4;
+    const real v21 = scalars[2] * v15;
+    const real v22 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v21), scalars[3]);
+    const real v25 = scalars[5] * v15;
+    const real v26 = v25 * v15;
+    const real v27 = FLUSHED(MULTIPLY_ADD(scalars[4], v13, v26), scalars[3]);
+    const real v28 = ((v14 > v27) | (v14 != v14)) ? v14 : v27;
+    const real v29 = TYPED(sqrt)(v28);
+    const real v34 = MULTIPLY_ADD(v29, scalars[6], scalars[7]);
+    const real v38 = v22 / v34;
+    const real v39 = scalars[8] * v38;
+    const real v40 = MULTIPLY_ADD(v2, scalars[0], -v39);
+    values[0] = v40;
+    values[1] = v22;
+    values[2] = v27;
+    values[3] = v28;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_0_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 == 0 && v9 == 0 && v7 == 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_0_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v14 = 1.0 - v5;
+    const int v23 = v6 >= 1e-12;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v14);
+    scalars[2] = (real)(v23 ? REAL_MIN : 0);
+    scalars[3] = (real)(v6);
+    scalars[4] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_0_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = v3 * v4;
+    const real v15 = scalars[1] * v12;
+    const real v16 = v15 * v12;
+    const real v17 = FLUSHED(MULTIPLY_ADD(scalars[0], v11, v16), scalars[2]);
+    const real v18 = TYPED(sqrt)(v17);
+    const real v19 = v18 + scalars[3];
+    const real v20 = v12 / v19;
+    const real v22 = MULTIPLY_ADD(-scalars[4], v20, v2);
+    values[0] = v22;
+    values[1] = v17;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_1_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 == 0 && v9 == 0 && v7 != 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_1_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v16 = 1.0 - v5;
+    const int v25 = v6 >= 1e-12;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v16);
+    scalars[3] = (real)(v25 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_1_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = v3 * v4;
+    const real v14 = MULTIPLY_ADD(scalars[0], v2, v12);
+    const real v17 = scalars[2] * v14;
+    const real v18 = v17 * v14;
+    const real v19 = FLUSHED(MULTIPLY_ADD(scalars[1], v11, v18), scalars[3]);
+    const real v20 = TYPED(sqrt)(v19);
+    const real v21 = v20 + scalars[4];
+    const real v22 = v14 / v21;
+    const real v24 = MULTIPLY_ADD(-scalars[5], v22, v2);
+    values[0] = v24;
+    values[1] = v19;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_2_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 == 0 && v9 != 0 && v7 == 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_2_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v15 = 1.0 - v5;
+    const double v20 = 1.0 - v5;
+    const double v25 = 0;
+    const int v32 = v6 >= 1e-12;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v15);
+    scalars[2] = (real)(v32 ? REAL_MIN : 0);
+    scalars[3] = (real)(v20);
+    scalars[4] = (real)(v25);
+    scalars[5] = (real)(v6);
+    scalars[6] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_2_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v12 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v13 = v3 * v4;
+    const real v16 = scalars[1] * v13;
+    const real v17 = v16 * v13;
+    const real v18 = FLUSHED(MULTIPLY_ADD(scalars[0], v11, v17), scalars[2]);
+    const real v21 = scalars[3] * v13;
+    const real v22 = FLUSHED(MULTIPLY_ADD(scalars[0], v12, v21), scalars[2]);
+    const real v24 = MULTIPLY_ADD(-v22, v22, v18);
+    const real v26 = ((v24 > scalars[4]) | (v24 != v24)) ? v24 : scalars[4];
+    const real v27 = TYPED(sqrt)(v26);
+    const real v28 = v27 + scalars[5];
+    const real v29 = v13 / v28;
+    const real v31 = MULTIPLY_ADD(-scalars[6], v29, v2);
+    values[0] = v31;
+    values[1] = v18;
+    values[2] = v22;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_3_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 == 0 && v9 != 0 && v7 != 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_3_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v17 = 1.0 - v5;
+    const double v22 = 1.0 - v5;
+    const double v27 = 0;
+    const int v34 = v6 >= 1e-12;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v17);
+    scalars[3] = (real)(v34 ? REAL_MIN : 0);
+    scalars[4] = (real)(v22);
+    scalars[5] = (real)(v27);
+    scalars[6] = (real)(v6);
+    scalars[7] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_3_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v12 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v13 = v3 * v4;
+    const real v15 = MULTIPLY_ADD(scalars[0], v2, v13);
+    const real v18 = scalars[2] * v15;
+    const real v19 = v18 * v15;
+    const real v20 = FLUSHED(MULTIPLY_ADD(scalars[1], v11, v19), scalars[3]);
+    const real v23 = scalars[4] * v15;
+    const real v24 = FLUSHED(MULTIPLY_ADD(scalars[1], v12, v23), scalars[3]);
+    const real v26 = MULTIPLY_ADD(-v24, v24, v20);
+    const real v28 = ((v26 > scalars[5]) | (v26 != v26)) ? v26 : scalars[5];
+    const real v29 = TYPED(sqrt)(v28);
+    const real v30 = v29 + scalars[6];
+    const real v31 = v15 / v30;
+    const real v33 = MULTIPLY_ADD(-scalars[7], v31, v2);
+    values[0] = v33;
+    values[1] = v20;
+    values[2] = v24;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_4_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 != 0 && v9 == 0 && v7 == 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_4_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v8 = constants[3] /* momentum */;
+    const double v15 = 1.0 - v5;
+    const int v26 = v6 >= 1e-12;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v15);
+    scalars[2] = (real)(v26 ? REAL_MIN : 0);
+    scalars[3] = (real)(v6);
+    scalars[4] = (real)(v8);
+    scalars[5] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_4_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v12 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v13 = v3 * v4;
+    const real v16 = scalars[1] * v13;
+    const real v17 = v16 * v13;
+    const real v18 = FLUSHED(MULTIPLY_ADD(scalars[0], v11, v17), scalars[2]);
+    const real v19 = TYPED(sqrt)(v18);
+    const real v20 = v19 + scalars[3];
+    const real v21 = v13 / v20;
+    const real v23 = FLUSHED(MULTIPLY_ADD(scalars[4], v12, v21), scalars[2]);
+    const real v25 = MULTIPLY_ADD(-scalars[5], v23, v2);
+    values[0] = v25;
+    values[1] = v18;
+    values[2] = v23;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_5_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 != 0 && v9 == 0 && v7 != 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_5_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v17 = 1.0 - v5;
+    const int v28 = v6 >= 1e-12;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v17);
+    scalars[3] = (real)(v28 ? REAL_MIN : 0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v8);
+    scalars[6] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_5_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v12 = values[2];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v13 = v3 * v4;
+    const real v15 = MULTIPLY_ADD(scalars[0], v2, v13);
+    const real v18 = scalars[2] * v15;
+    const real v19 = v18 * v15;
+    const real v20 = FLUSHED(MULTIPLY_ADD(scalars[1], v11, v19), scalars[3]);
+    const real v21 = TYPED(sqrt)(v20);
+    const real v22 = v21 + scalars[4];
+    const real v23 = v15 / v22;
+    const real v25 = FLUSHED(MULTIPLY_ADD(scalars[5], v12, v23), scalars[3]);
+    const real v27 = MULTIPLY_ADD(-scalars[6], v25, v2);
+    values[0] = v27;
+    values[1] = v20;
+    values[2] = v25;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_6_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 != 0 && v9 != 0 && v7 == 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_6_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v8 = constants[3] /* momentum */;
+    const double v16 = 1.0 - v5;
+    const double v21 = 1.0 - v5;
+    const double v26 = 0;
+    const int v35 = v6 >= 1e-12;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v16);
+    scalars[2] = (real)(v35 ? REAL_MIN : 0);
+    scalars[3] = (real)(v21);
+    scalars[4] = (real)(v26);
+    scalars[5] = (real)(v6);
+    scalars[6] = (real)(v8);
+    scalars[7] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_6_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v12 = values[2];
+    const real v13 = values[3];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v14 = v3 * v4;
+    const real v17 = scalars[1] * v14;
+    const real v18 = v17 * v14;
+    const real v19 = FLUSHED(MULTIPLY_ADD(scalars[0], v11, v18), scalars[2]);
+    const real v22 = scalars[3] * v14;
+    const real v23 = FLUSHED(MULTIPLY_ADD(scalars[0], v13, v22), scalars[2]);
+    const real v25 = MULTIPLY_ADD(-v23, v23, v19);
+    const real v27 = ((v25 > scalars[4]) | (v25 != v25)) ? v25 : scalars[4];
+    const real v28 = TYPED(sqrt)(v27);
+    const real v29 = v28 + scalars[5];
+    const real v30 = v14 / v29;
+    const real v32 = FLUSHED(MULTIPLY_ADD(scalars[6], v12, v30), scalars[2]);
+    const real v34 = MULTIPLY_ADD(-scalars[7], v32, v2);
+    values[0] = v34;
+    values[1] = v19;
+    values[2] = v32;
+    values[3] = v23;
+}
+
+RULE_FUNCTION int TYPED(RmsPropRule_7_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v9 = constants[4] /* centered */;
+    return v8 != 0 && v9 != 0 && v7 != 0;
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_7_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* alpha */;
+    const double v6 = constants[1] /* eps */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* momentum */;
+    const double v18 = 1.0 - v5;
+    const double v23 = 1.0 - v5;
+    const double v28 = 0;
+    const int v37 = v6 >= 1e-12;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v18);
+    scalars[3] = (real)(v37 ? REAL_MIN : 0);
+    scalars[4] = (real)(v23);
+    scalars[5] = (real)(v28);
+    scalars[6] = (real)(v6);
+    scalars[7] = (real)(v8);
+    scalars[8] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(RmsPropRule_7_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v11 = values[1];
+    const real v12 = values[2];
+    const real v13 = values[3];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v14 = v3 * v4;
+    const real v16 = MULTIPLY_ADD(scalars[0], v2, v14);
+    const real v19 = scalars[2] * v16;
+    const real v20 = v19 * v16;
+    const real v21 = FLUSHED(MULTIPLY_ADD(scalars[1], v11, v20), scalars[3]);
+    const real v24 = scalars[4] * v16;
+    const real v25 = FLUSHED(MULTIPLY_ADD(scalars[1], v13, v24), scalars[3]);
+    const real v27 = MULTIPLY_ADD(-v25, v25, v21);
+    const real v29 = ((v27 > scalars[5]) | (v27 != v27)) ? v27 : scalars[5];
+    const real v30 = TYPED(sqrt)(v29);
+    const real v31 = v30 + scalars[6];
+    const real v32 = v16 / v31;
+    const real v34 = FLUSHED(MULTIPLY_ADD(scalars[7], v12, v32), scalars[3]);
+    const real v36 = MULTIPLY_ADD(-scalars[8], v34, v2);
+    values[0] = v36;
+    values[1] = v21;
+    values[2] = v34;
+    values[3] = v25;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_0_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v7 = constants[2] /* weight_decay */;
+    return v5 == 0 && v7 == 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_0_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    scalars[0] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_0_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v10 = v3 * v4;
+    const real v12 = MULTIPLY_ADD(-scalars[0], v10, v2);
+    values[0] = v12;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_1_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v7 = constants[2] /* weight_decay */;
+    return v5 == 0 && v7 != 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_1_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v7 = constants[2] /* weight_decay */;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_1_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = scalars[0] * v2;
+    const real v12 = MULTIPLY_ADD(v3, v4, v11);
+    const real v14 = MULTIPLY_ADD(-scalars[1], v12, v2);
+    values[0] = v14;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_2_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 == 0 && v6 == 0 && v8 == 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_2_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* momentum */;
+    const int v16 = 1.0;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v16 ? REAL_MIN : 0);
+    scalars[2] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_2_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = v3 * v4;
+    const real v13 = FLUSHED(MULTIPLY_ADD(scalars[0], v10, v11), scalars[1]);
+    const real v15 = MULTIPLY_ADD(-scalars[2], v13, v2);
+    values[0] = v15;
+    values[1] = v13;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_3_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 == 0 && v6 == 0 && v8 != 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_3_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* momentum */;
+    const int v18 = 1.0;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v18 ? REAL_MIN : 0);
+    scalars[2] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_3_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = v3 * v4;
+    const real v13 = FLUSHED(MULTIPLY_ADD(scalars[0], v10, v11), scalars[1]);
+    const real v15 = MULTIPLY_ADD(scalars[0], v13, v11);
+    const real v17 = MULTIPLY_ADD(-scalars[2], v15, v2);
+    values[0] = v17;
+    values[1] = v13;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_4_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 == 0 && v6 != 0 && v8 == 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_4_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v12 = 1;
+    const int v13 = v1 == 1.0;
+    const double v14 = 1.0 - v6;
+    const double v15 = v14 * v12;
+    const double v16 = v13 ? v12 : v15;
+    const int v22 = 1.0;
+    scalars[0] = (real)(v16);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v22 ? REAL_MIN : 0);
+    scalars[3] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_4_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = v3 * v4;
+    const real v17 = v11 * scalars[0];
+    const real v19 = FLUSHED(MULTIPLY_ADD(scalars[1], v10, v17), scalars[2]);
+    const real v21 = MULTIPLY_ADD(-scalars[3], v19, v2);
+    values[0] = v21;
+    values[1] = v19;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_5_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 == 0 && v6 != 0 && v8 != 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_5_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v12 = 1;
+    const int v13 = v1 == 1.0;
+    const double v14 = 1.0 - v6;
+    const double v15 = v14 * v12;
+    const double v16 = v13 ? v12 : v15;
+    const int v24 = 1.0;
+    scalars[0] = (real)(v16);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v24 ? REAL_MIN : 0);
+    scalars[3] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_5_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v11 = v3 * v4;
+    const real v17 = v11 * scalars[0];
+    const real v19 = FLUSHED(MULTIPLY_ADD(scalars[1], v10, v17), scalars[2]);
+    const real v21 = MULTIPLY_ADD(scalars[1], v19, v11);
+    const real v23 = MULTIPLY_ADD(-scalars[3], v21, v2);
+    values[0] = v23;
+    values[1] = v19;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_6_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 != 0 && v6 == 0 && v8 == 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_6_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* momentum */;
+    const double v7 = constants[2] /* weight_decay */;
+    const int v18 = 1.0;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v18 ? REAL_MIN : 0);
+    scalars[3] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_6_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = scalars[0] * v2;
+    const real v13 = MULTIPLY_ADD(v3, v4, v12);
+    const real v15 = FLUSHED(MULTIPLY_ADD(scalars[1], v10, v13), scalars[2]);
+    const real v17 = MULTIPLY_ADD(-scalars[3], v15, v2);
+    values[0] = v17;
+    values[1] = v15;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_7_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 != 0 && v6 == 0 && v8 != 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_7_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* momentum */;
+    const double v7 = constants[2] /* weight_decay */;
+    const int v20 = 1.0;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v20 ? REAL_MIN : 0);
+    scalars[3] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_7_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = scalars[0] * v2;
+    const real v13 = MULTIPLY_ADD(v3, v4, v12);
+    const real v15 = FLUSHED(MULTIPLY_ADD(scalars[1], v10, v13), scalars[2]);
+    const real v17 = MULTIPLY_ADD(scalars[1], v15, v13);
+    const real v19 = MULTIPLY_ADD(-scalars[3], v17, v2);
+    values[0] = v19;
+    values[1] = v15;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_8_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 != 0 && v6 != 0 && v8 == 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_8_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v14 = 1;
+    const int v15 = v1 == 1.0;
+    const double v16 = 1.0 - v6;
+    const double v17 = v16 * v14;
+    const double v18 = v15 ? v14 : v17;
+    const int v24 = 1.0;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v18);
+    scalars[2] = (real)(v5);
+    scalars[3] = (real)(v24 ? REAL_MIN : 0);
+    scalars[4] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_8_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = scalars[0] * v2;
+    const real v13 = MULTIPLY_ADD(v3, v4, v12);
+    const real v19 = v13 * scalars[1];
+    const real v21 = FLUSHED(MULTIPLY_ADD(scalars[2], v10, v19), scalars[3]);
+    const real v23 = MULTIPLY_ADD(-scalars[4], v21, v2);
+    values[0] = v23;
+    values[1] = v21;
+}
+
+RULE_FUNCTION int TYPED(SgdRule_9_applies)(const double *constants) {
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v8 = constants[3] /* nesterov */;
+    return v5 != 0 && v7 != 0 && v6 != 0 && v8 != 0;
+}
+
+RULE_FUNCTION void TYPED(SgdRule_9_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v1 = step;
+    const double v5 = constants[0] /* momentum */;
+    const double v6 = constants[1] /* dampening */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v14 = 1;
+    const int v15 = v1 == 1.0;
+    const double v16 = 1.0 - v6;
+    const double v17 = v16 * v14;
+    const double v18 = v15 ? v14 : v17;
+    const int v26 = 1.0;
+    scalars[0] = (real)(v7);
+    scalars[1] = (real)(v18);
+    scalars[2] = (real)(v5);
+    scalars[3] = (real)(v26 ? REAL_MIN : 0);
+    scalars[4] = (real)(v0);
+}
+
+RULE_FUNCTION void TYPED(SgdRule_9_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v10 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v12 = scalars[0] * v2;
+    const real v13 = MULTIPLY_ADD(v3, v4, v12);
+    const real v19 = v13 * scalars[1];
+    const real v21 = FLUSHED(MULTIPLY_ADD(scalars[2], v10, v19), scalars[3]);
+    const real v23 = MULTIPLY_ADD(scalars[2], v21, v13);
+    const real v25 = MULTIPLY_ADD(-scalars[4], v23, v2);
+    values[0] = v25;
+    values[1] = v21;
+}
