@@ -1,6 +1,7 @@
 """Every elementwise optimizer, with settings that turn on each of its options."""
 
 import pytest
+import torch
 
 SETTINGS = {
     "SGD": [
@@ -36,6 +37,12 @@ SETTINGS = {
         {"centered": True, "momentum": 0.5},
     ],
 }
+
+
+def reference(name):
+    """The class to compare with: torch's, or where torch has none, the one in this file."""
+    return globals().get(name) or getattr(torch.optim, name)
+
 
 every_option = pytest.mark.parametrize(
     ("name", "settings"),

@@ -9,7 +9,7 @@ from hypothesis import settings as limits
 from hypothesis import strategies as st
 from layouts import LAYOUTS, laid_out
 from libraries import FLOATS, TOLERANCE, assert_close, assert_equal, dtype_of, host
-from optimizer_table import SETTINGS, every_option
+from optimizer_table import SETTINGS, every_option, reference
 
 import gradarray as ga
 
@@ -34,7 +34,7 @@ def test_matches_torch(any_lib, name, settings, shapes, dtype, layouts, clipped)
     )
     twins = [torch.tensor(host(p), dtype=torch.float64, requires_grad=True) for p in params]
     opt = getattr(ga, name)(params, lr=0.05, **settings)
-    peer = getattr(torch.optim, name)(twins, lr=0.05, foreach=False, **settings)
+    peer = reference(name)(twins, lr=0.05, foreach=False, **settings)
     for step in range(8):
         grads = [laid_out(lib, rng.normal(size=shape), layouts[1], dtype)[0] for shape in shapes]
         if step in (0, 3):
@@ -65,7 +65,7 @@ def test_long_runs_follow_torch_in_parameters_and_state(lib, name, settings, dty
     start = rng.normal(size=33).astype(dtype)
     twin = torch.tensor(start, requires_grad=True)
     opt = getattr(ga, name)(lib.array(start), **settings)
-    peer = getattr(torch.optim, name)([twin], foreach=False, **settings)
+    peer = reference(name)([twin], foreach=False, **settings)
     for step in range(60):
         opt.lr = peer.param_groups[0]["lr"] = 0.01 / (1 + step // 20)
         grad = rng.normal(size=33).astype(dtype)
@@ -86,7 +86,7 @@ def test_arguments_are_torchs(name):
         return [(p.name, p.default) for p in found if p.name not in left_out]
 
     assert arguments(getattr(ga, name), ("stochastic_rounding", "seed")) == arguments(
-        getattr(torch.optim, name), ("foreach", "fused", "capturable", "differentiable")
+        reference(name), ("foreach", "fused", "capturable", "differentiable")
     )
 
 
@@ -97,7 +97,7 @@ def test_sparse_steps_change_only_the_listed_rows(any_lib, name, settings):
     table, check = laid_out(lib, start, "strided", "float32")
     opt = getattr(ga, name)(table, lr=0.1, **settings)
     twin = torch.tensor(start[[1, 3]], requires_grad=True)
-    peer = getattr(torch.optim, name)([twin], lr=0.1, foreach=False, **settings)
+    peer = reference(name)([twin], lr=0.1, foreach=False, **settings)
     untouched = opt.state_dict()["state"]["x"]
     for _ in range(4):
         grad = ga.SparseRows([3, 1, 3], lib.array(rng.normal(size=(3, 3)), "float32"), (5, 3))

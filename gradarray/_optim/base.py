@@ -20,7 +20,7 @@ _LIMITS = {"step": 2**53, "seed": 2**64 - 1}
 
 
 class Optimizer(Stateful):
-    """The type of `SGD`, `Adam`, `AdamW`, `Adagrad`, `RMSprop`, `RowAdagrad` and `combine(...)`.
+    """The type of every optimizer but `LBFGS`, and of `combine(...)`.
 
     It is for annotations and `isinstance`, not for subclassing.
     """

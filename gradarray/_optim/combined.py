@@ -31,7 +31,7 @@ class CombinedOptimizer(Optimizer):
                 members.append(optimizer)
             else:
                 raise InvalidArgumentError(
-                    "combine takes SGD, Adam, AdamW, Adagrad, RMSprop and RowAdagrad optimizers, "
+                    "combine takes first-order optimizers, such as Adam and RowAdagrad, "
                     f"as separate arguments; got {type(optimizer).__name__}"
                 )
         if not members:
