@@ -60,6 +60,7 @@ if _typing.TYPE_CHECKING:
     from ._optim.lbfgs import Result as Result
     from ._optim.lbfgs import StopReason as StopReason
     from ._optim.lbfgs import minimize as minimize
+    from ._optim.lion import Lion as Lion
     from ._optim.loss_scaler import LossScaler as LossScaler
     from ._optim.rmsprop import RMSprop as RMSprop
     from ._optim.row_adagrad import RowAdagrad as RowAdagrad

@@ -36,7 +36,28 @@ SETTINGS = {
         {"centered": True, "maximize": True},
         {"centered": True, "momentum": 0.5},
     ],
+    "Lion": [{}, {"betas": (0.5, 0.8), "weight_decay": 0.1, "maximize": True}],
 }
+
+
+class Lion(torch.optim.Optimizer):
+    """Algorithm 2 of Chen et al. (2023), "Symbolic discovery of optimization algorithms"."""
+
+    def __init__(
+        self, params, lr=1e-4, betas=(0.9, 0.99), weight_decay=0, *, maximize=False, foreach=None
+    ):
+        super().__init__(params, {"lr": lr})
+        self.betas, self.decay, self.maximize = betas, weight_decay, maximize
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        for theta in (p for p in group["params"] if p.grad is not None):
+            g = -theta.grad if self.maximize else theta.grad
+            m = self.state[theta].setdefault("exp_avg", torch.zeros_like(theta))
+            c = torch.lerp(g, m, self.betas[0])
+            theta -= group["lr"] * (c.sign() + self.decay * theta)
+            m.copy_(torch.lerp(g, m, self.betas[1]))
 
 
 def reference(name):

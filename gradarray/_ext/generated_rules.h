@@ -28,6 +28,8 @@
     X(AdamRule_3, "gradarray._optim.adam.AdamRule", 3) \
     X(AdamRule_4, "gradarray._optim.adam.AdamRule", 3) \
     X(AdamRule_5, "gradarray._optim.adam.AdamRule", 3) \
+    X(LionRule_0, "gradarray._optim.lion.LionRule", 1) \
+    X(LionRule_1, "gradarray._optim.lion.LionRule", 1) \
     X(RmsPropRule_0, "gradarray._optim.rmsprop.RmsPropRule", 1) \
     X(RmsPropRule_1, "gradarray._optim.rmsprop.RmsPropRule", 1) \
     X(RmsPropRule_2, "gradarray._optim.rmsprop.RmsPropRule", 2) \
@@ -526,6 +528,79 @@ RULE_FUNCTION void TYPED(AdamRule_5_body)(const real *scalars, real grad, real s
     values[1] = v22;
     values[2] = v27;
     values[3] = v28;
+}
+
+RULE_FUNCTION int TYPED(LionRule_0_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    return v7 == 0;
+}
+
+RULE_FUNCTION void TYPED(LionRule_0_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v12 = 1.0 - v5;
+    const double v19 = 1.0 - v6;
+    scalars[0] = (real)(v5);
+    scalars[1] = (real)(v12);
+    scalars[2] = (real)(v0);
+    scalars[3] = (real)(v6);
+    scalars[4] = (real)(v19);
+}
+
+RULE_FUNCTION void TYPED(LionRule_0_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v9 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v10 = v3 * v4;
+    const real v13 = scalars[1] * v10;
+    const real v14 = MULTIPLY_ADD(scalars[0], v9, v13);
+    const real v15 = v14 > 0 ? 1 : v14 < 0 ? -1 : v14;
+    const real v17 = MULTIPLY_ADD(-scalars[2], v15, v2);
+    const real v20 = scalars[4] * v10;
+    const real v21 = MULTIPLY_ADD(scalars[3], v9, v20);
+    values[0] = v17;
+    values[1] = v21;
+}
+
+RULE_FUNCTION int TYPED(LionRule_1_applies)(const double *constants) {
+    const double v7 = constants[2] /* weight_decay */;
+    return v7 != 0;
+}
+
+RULE_FUNCTION void TYPED(LionRule_1_prologue)(const double *constants, double lr, double step, real *scalars) {
+    const double v0 = lr;
+    const double v5 = constants[0] /* betas[0] */;
+    const double v6 = constants[1] /* betas[1] */;
+    const double v7 = constants[2] /* weight_decay */;
+    const double v11 = v0 * v7;
+    const double v12 = 1.0 - v11;
+    const double v15 = 1.0 - v5;
+    const double v22 = 1.0 - v6;
+    scalars[0] = (real)(v12);
+    scalars[1] = (real)(v5);
+    scalars[2] = (real)(v15);
+    scalars[3] = (real)(v0);
+    scalars[4] = (real)(v6);
+    scalars[5] = (real)(v22);
+}
+
+RULE_FUNCTION void TYPED(LionRule_1_body)(const real *scalars, real grad, real scale, real *values) {
+    const real v2 = values[0];
+    const real v9 = values[1];
+    const real v3 = grad;
+    const real v4 = scale;
+    const real v10 = v3 * v4;
+    const real v16 = scalars[2] * v10;
+    const real v17 = MULTIPLY_ADD(scalars[1], v9, v16);
+    const real v18 = v17 > 0 ? 1 : v17 < 0 ? -1 : v17;
+    const real v19 = scalars[3] * v18;
+    const real v20 = MULTIPLY_ADD(v2, scalars[0], -v19);
+    const real v23 = scalars[5] * v10;
+    const real v24 = MULTIPLY_ADD(scalars[4], v9, v23);
+    values[0] = v20;
+    values[1] = v24;
 }
 
 RULE_FUNCTION int TYPED(RmsPropRule_0_applies)(const double *constants) {
