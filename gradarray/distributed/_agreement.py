@@ -26,7 +26,7 @@ class Location(NamedTuple):
     device_type: str
 
 
-class EntrySpec(NamedTuple):
+class Spec(NamedTuple):
     """What every rank knows about one name."""
 
     name: str
@@ -79,7 +79,7 @@ def _exchange(engine: Engine, message: str) -> tuple[str, ...]:
 
 # Dense gradients give the same manifests at every step.
 @functools.lru_cache(maxsize=2)
-def agreed_specs(reports: tuple[str, ...]) -> tuple[EntrySpec, ...]:
+def agreed_specs(reports: tuple[str, ...]) -> tuple[Spec, ...]:
     """The union of the names in the ranks' manifests, in order of first appearance."""
     manifests = list(map(json.loads, reports))
     means = [manifest["mean"] for manifest in manifests]
@@ -92,7 +92,7 @@ def agreed_specs(reports: tuple[str, ...]) -> tuple[EntrySpec, ...]:
     return tuple(_agreed_spec(name, by_rank, len(manifests)) for name, by_rank in holders.items())
 
 
-def _agreed_spec(name: str, by_rank: dict[int, Any], size: int) -> EntrySpec:
+def _agreed_spec(name: str, by_rank: dict[int, Any], size: int) -> Spec:
     first, (shape, dtype, location, _) = next(iter(by_rank.items()))
     sparse = True
     for rank, (other_shape, other_dtype, other_location, count) in by_rank.items():
@@ -110,4 +110,4 @@ def _agreed_spec(name: str, by_rank: dict[int, Any], size: int) -> EntrySpec:
             dtype = work_dtype(dtype, other_dtype)
         sparse = sparse and count is not None
     rows = tuple(by_rank[r][3] if r in by_rank else 0 for r in range(size)) if sparse else None
-    return EntrySpec(name, tuple(shape), dtype, Location(*location), rows, len(by_rank) == size)
+    return Spec(name, tuple(shape), dtype, Location(*location), rows, len(by_rank) == size)

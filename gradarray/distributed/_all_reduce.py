@@ -11,7 +11,7 @@ from .._libraries import Array, dtype_name, work_dtype
 from .._parameters import grouped
 from .._sparse import SparseRows, check_float
 from .._tree import Tree
-from ._agreement import EntrySpec, agreed_specs, location_of, on_every_rank
+from ._agreement import Spec, agreed_specs, location_of, on_every_rank
 from ._engines import Engine, engine_for
 from ._staging import Stage, example_in
 from ._sums import sum_dense, sum_sparse
@@ -63,9 +63,7 @@ def _prepared(grads: Gradients | Tree, mean: bool) -> tuple[dict[str, Entry], di
     return entries, {"mean": bool(mean), "entries": described}
 
 
-def _homes(
-    engine: Engine, specs: Sequence[EntrySpec], entries: dict[str, Entry]
-) -> dict[str, Array]:
+def _homes(engine: Engine, specs: Sequence[Spec], entries: dict[str, Entry]) -> dict[str, Array]:
     """For each name, an array in the library and on the device where its result belongs."""
     homes = {name: values_of(entry) for name, entry in entries.items()}
     if all(spec.on_all_ranks for spec in specs):

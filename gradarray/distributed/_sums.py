@@ -8,13 +8,11 @@ from .._entries import Entry
 from .._libraries import ITEMSIZES, Array
 from .._sparse import SparseRows
 from .._state import pieces
-from ._agreement import EntrySpec
+from ._agreement import Spec
 from ._staging import Stage
 
 
-def sum_dense(
-    stage: Stage, specs: Sequence[EntrySpec], entries: Mapping[str, Entry]
-) -> list[Entry]:
+def sum_dense(stage: Stage, specs: Sequence[Spec], entries: Mapping[str, Entry]) -> list[Entry]:
     """Entries are laid end to end in one buffer, and each bucket leaves as soon as it is full.
 
     Buckets depend on the specs alone, so ranks that pack differently still make the same calls.
@@ -52,9 +50,7 @@ def _pack(stage: Stage, part: Array, shape: tuple[int, ...], entry: Entry | None
         yield done
 
 
-def sum_sparse(
-    stage: Stage, specs: Sequence[EntrySpec], entries: Mapping[str, Entry]
-) -> list[Entry]:
+def sum_sparse(stage: Stage, specs: Sequence[Spec], entries: Mapping[str, Entry]) -> list[Entry]:
     """Every rank gets every rank's rows, and adds them up in the order of the ranks."""
     counts = [spec.rows or () for spec in specs]
     widths = [math.prod(spec.shape[1:]) for spec in specs]
