@@ -7,15 +7,13 @@ from typing import Any
 from ._backends import Number, backend_for, combine_norms
 from ._entries import Entry, merged_entry, values_of
 from ._libraries import Array, library_of, on_device_of
+from ._parameters import grouped
 
 
 def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
-    groups: dict[tuple[str, str], list[Array]] = {}
-    for name, entry in entries.items():
-        values = values_of(merged_entry(name, entry))
-        groups.setdefault(place_of(values), []).append(values)
+    arrays = [values_of(merged_entry(name, entry)) for name, entry in entries.items()]
     norms = []
-    for group in groups.values():
+    for group in grouped(arrays, place_of).values():
         with on_device_of(group[0]):
             norms.append(backend_for(*group).norm(group, order))
     return total_norm(norms, order)

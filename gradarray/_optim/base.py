@@ -30,7 +30,6 @@ class Optimizer(Stateful):
     def params(self) -> Tree:
         """The current parameters: the caller's own arrays, or new ones where they are immutable."""
 
-    @abc.abstractmethod
     def step(
         self,
         grads: Gradients | Tree,
@@ -51,10 +50,15 @@ class Optimizer(Stateful):
             grad_scale: Gradients are divided by this, and a non-finite one skips the whole step.
             max_norm: The unscaled gradients are clipped, as one vector, to this norm.
         """
+        return run_step(self._plan(leaves_of(grads), lr), grad_scale, max_norm)
 
     @abc.abstractmethod
     def to_device(self, device: Any) -> Self:
         """A new optimizer, with copies of the parameters and the state on `device`."""
+
+    @abc.abstractmethod
+    def _plan(self, leaves: Mapping[str, Any], lr: float | None) -> list[Update]:
+        """Check the gradients and pair them with their parameters, changing nothing."""
 
     @abc.abstractmethod
     def _records(self) -> dict[str, State]:
@@ -78,7 +82,7 @@ class Optimizer(Stateful):
 
 
 class SingleOptimizer(ParameterOwner, Optimizer):
-    """One rule over one set of parameters."""
+    """One method over one set of parameters."""
 
     _kind: ClassVar[str]
     _seeds: dict[str, int]
@@ -93,16 +97,6 @@ class SingleOptimizer(ParameterOwner, Optimizer):
     @property
     def params(self) -> Tree:
         return self._current().tree
-
-    def step(
-        self,
-        grads: Gradients | Tree,
-        *,
-        lr: float | None = None,
-        grad_scale: float | None = None,
-        max_norm: float | None = None,
-    ) -> StepInfo:
-        return run_step(self._plan(leaves_of(grads), self._rate(lr)), grad_scale, max_norm)
 
     def to_device(self, device: Any) -> Self:
         moved = copy.copy(self)
@@ -133,7 +127,7 @@ class SingleOptimizer(ParameterOwner, Optimizer):
     def _stream(self, name: str, seed_name: str | None = None) -> int:
         return stream_for(self._seeds[seed_name or name], name)
 
-    def _record(self, name: str, step: Array, arrays: Mapping[str, Array]) -> State:
+    def _record(self, name: str, step: Array, **arrays: Array) -> State:
         return {"rule": self._kind, "step": int(step), "seed": self._seeds[name], **arrays}
 
     def _restored(self, name: str, record: Mapping[str, Any], slot: str, target: Array) -> Array:
@@ -154,10 +148,6 @@ class SingleOptimizer(ParameterOwner, Optimizer):
     @abc.abstractmethod
     def _trained(self) -> dict[str, Array]:
         """The newest array of each trainable parameter."""
-
-    @abc.abstractmethod
-    def _plan(self, leaves: Mapping[str, Any], lr: float) -> list[Update]:
-        """Check unchecked gradients, changing nothing."""
 
 
 def checked_rounding(stochastic_rounding: bool, seed: int) -> tuple[bool, int]:

@@ -11,8 +11,8 @@ from .._parameters import check_known
 from .._state import State
 from .._tree import Tree
 from .base import Optimizer, SingleOptimizer
-from .row_adagrad import RowAdagrad, RowOptions, names_in
-from .step import StepInfo, run_step, unaliased
+from .row_adagrad import NO_OPTIONS, RowAdagrad, RowOptions, names_in
+from .step import StepInfo, Update, run_step, unaliased
 
 _NO_LR = "a combined optimizer has no lr of its own; set it on the members"
 
@@ -73,22 +73,29 @@ class CombinedOptimizer(Optimizer):
         `row_mask` and `row_sq` go to each table's owner, and `decay` to every `RowAdagrad`.
         `lr` is refused.
         """
+        is_scaled = grad_scale is not None or max_norm is not None
+        options = RowOptions(row_mask, row_sq, decay, is_scaled)
+        return run_step(self._plan(leaves_of(grads), lr, options), grad_scale, max_norm)
+
+    def _plan(
+        self, leaves: Mapping[str, Any], lr: float | None, options: RowOptions = NO_OPTIONS
+    ) -> list[Update]:
         if lr is not None:
             raise InvalidArgumentError(_NO_LR)
-        if decay is not None and not any(isinstance(m, RowAdagrad) for m in self._members):
+        if options.decay is not None and not any(isinstance(m, RowAdagrad) for m in self._members):
             raise InvalidArgumentError("decay is for RowAdagrad, and no member is one")
         written = [array for member in self._members for array in member._trained().values()]
-        leaves = self._split("gradients", unaliased(leaves_of(grads), written))
-        masks, squares = self._split_rows("row_mask", row_mask), self._split_rows("row_sq", row_sq)
-        is_scaled = grad_scale is not None or max_norm is not None
+        shares = self._split("gradients", unaliased(leaves, written))
+        masks = self._split_rows("row_mask", options.row_mask)
+        squares = self._split_rows("row_sq", options.row_sq)
         updates = []
-        for member in self._members:
+        for member, share in shares.items():
             if isinstance(member, RowAdagrad):
-                options = RowOptions(masks[member], squares[member], decay, is_scaled)
-                updates += member._plan(leaves[member], member.lr, options)
+                own = RowOptions(masks[member], squares[member], options.decay, options.is_scaled)
+                updates += member._plan(share, None, own)
             else:
-                updates += member._plan(leaves[member], member.lr)
-        return run_step(updates, grad_scale, max_norm)
+                updates += member._plan(share, None)
+        return updates
 
     def to_device(self, device: Any) -> Self:
         moved = object.__new__(type(self))

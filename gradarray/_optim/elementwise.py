@@ -8,7 +8,7 @@ from .._backends import DenseBatch, GroupedRows, Rule, Scaling, Targets, backend
 from .._entries import check_fits, label_for
 from .._libraries import Array, bound_to_device_of, dtype_name, library_of, work_dtype
 from .._norms import place_of
-from .._parameters import Parameters
+from .._parameters import Parameters, grouped
 from .._sparse import SparseRows
 from .._state import State
 from .._tree import Tree
@@ -25,11 +25,8 @@ class ElementwiseOptimizer(SingleOptimizer):
         self._allocate()
 
     def _allocate(self) -> None:
-        names_by_place: dict[tuple[str, str], list[str]] = {}
-        for name, param in self._params._trainable.items():
-            names_by_place.setdefault(place_of(param), []).append(name)
         self._groups: list[tuple[list[str], Targets]] = []
-        for names in names_by_place.values():
+        for names in grouped(self._params._trainable, lambda n: place_of(self._params[n])).values():
             params = [self._params[name] for name in names]
             states = [[new_state(self._rule, slot, p) for p in params] for slot in self._rule.slots]
             self._groups.append((names, Targets(params, states, list(map(new_counter, params)))))
@@ -46,8 +43,8 @@ class ElementwiseOptimizer(SingleOptimizer):
             for name, param in zip(names, targets.params, strict=True)
         }
 
-    def _plan(self, leaves: Mapping[str, Any], lr: float) -> list[Update]:
-        leaves = trainable_gradients(self._params, leaves)
+    def _plan(self, leaves: Mapping[str, Any], lr: float | None) -> list[Update]:
+        lr, leaves = self._rate(lr), trainable_gradients(self._params, leaves)
         if len(self._groups) > 1:
             leaves = unaliased(leaves, self._trained().values())
         updates = []
@@ -58,24 +55,19 @@ class ElementwiseOptimizer(SingleOptimizer):
                 updates.append(Update(there(update.norm), there(update.apply)))
         return updates
 
+    def _state_lists(self, targets: Targets) -> dict[str, list[Array]]:
+        return dict(zip(("step", *self._rule.slots), (targets.steps, *targets.states), strict=True))
+
     def _records(self) -> dict[str, State]:
         return {
-            name: self._record(
-                name,
-                targets.steps[index],
-                {
-                    s: arrays[index]
-                    for s, arrays in zip(self._rule.slots, targets.states, strict=True)
-                },
-            )
+            name: self._record(name, **{s: a[index] for s, a in self._state_lists(targets).items()})
             for names, targets in self._groups
             for index, name in enumerate(names)
         }
 
     def _install(self, records: Mapping[str, Mapping[str, Any]]) -> None:
         for names, targets in self._groups:
-            lists = zip(("step", *self._rule.slots), (targets.steps, *targets.states), strict=True)
-            for slot, arrays in lists:
+            for slot, arrays in self._state_lists(targets).items():
                 for index, name in enumerate(names):
                     arrays[index] = self._restored(name, records[name], slot, arrays[index])
         self._reseed()

@@ -7,14 +7,14 @@ from .. import _scalars
 from .._entries import values_of
 from .._errors import InvalidArgumentError
 from .._gradients import Gradients, leaves_of
-from .._libraries import Array, dtype_name, library_of, work_dtype
+from .._libraries import Array, dtype_name, library_of
 from .._memory import check_writable
 from .._parameters import Parameters
 from .._sparse import SparseRows
 from .._state import State
 from .._tree import Tree
 from .base import SingleOptimizer, new_counter
-from .row_table import RowSettings, RowTable, check_per_row
+from .row_table import RowSettings, RowTable, check_biases, check_per_row, new_accumulator
 from .step import StepInfo, Update, run_step, trainable_gradients, unaliased
 
 
@@ -27,7 +27,7 @@ class RowOptions(NamedTuple):
     is_scaled: bool = False  # by grad_scale or max_norm
 
 
-_NO_OPTIONS = RowOptions()
+NO_OPTIONS = RowOptions()
 
 
 class RowAdagrad(SingleOptimizer):
@@ -113,7 +113,7 @@ class RowAdagrad(SingleOptimizer):
         """
         is_scaled = grad_scale is not None or max_norm is not None
         options = RowOptions(row_mask, row_sq, decay, is_scaled)
-        return run_step(self._plan(leaves_of(grads), self._rate(lr), options), grad_scale, max_norm)
+        return run_step(self._plan(leaves_of(grads), lr, options), grad_scale, max_norm)
 
     def _by_first_name(self, option: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
         by_first_name: dict[str, Any] = {}
@@ -130,17 +130,7 @@ class RowAdagrad(SingleOptimizer):
             raise InvalidArgumentError("biases must map a table's name to its bias's name")
         self._params._check_known(pairs.values(), "biases")
         pairs = {table: self._params._first_name[bias] for table, bias in pairs.items()}
-        taken = set(pairs)
-        for table, bias in pairs.items():
-            if self._params[table].ndim < 2:
-                raise InvalidArgumentError(
-                    f"{table!r} has a bias, so it must have two or more axes; "
-                    f"got shape {tuple(self._params[table].shape)}"
-                )
-            if bias in taken:
-                raise InvalidArgumentError(f"{bias!r} is in biases twice; it can have one role")
-            taken.add(bias)
-            check_per_row(f"the bias {bias!r}", self._params[bias], self._params[table])
+        check_biases(pairs, self._params)
         return pairs
 
     def _allocate(self, accumulators: Mapping[str, Array] | None = None) -> None:
@@ -153,8 +143,7 @@ class RowAdagrad(SingleOptimizer):
                 continue
             accumulator = given.pop(table_of.get(name, name), None)
             if accumulator is None:
-                library, dtype = library_of(param), work_dtype(dtype_name(param))
-                accumulator = library.zeros(tuple(param.shape[:1]), dtype, library.device(param))
+                accumulator = new_accumulator(param)
             else:
                 _check_accumulator(name, accumulator, param)
                 self._lent.append(name)
@@ -185,8 +174,9 @@ class RowAdagrad(SingleOptimizer):
         return {f"accumulators[{name}]": self._tables[name].accumulator for name in self._lent}
 
     def _plan(
-        self, leaves: Mapping[str, Any], lr: float, options: RowOptions = _NO_OPTIONS
+        self, leaves: Mapping[str, Any], lr: float | None, options: RowOptions = NO_OPTIONS
     ) -> list[Update]:
+        lr = self._rate(lr)
         decay = self._decay if options.decay is None else checked_decay(options.decay)
         masks = self._per_row_option("row_mask", options.row_mask)
         squares = self._per_row_option("row_sq", options.row_sq)
@@ -222,16 +212,16 @@ class RowAdagrad(SingleOptimizer):
 
     def _records(self) -> dict[str, State]:
         return {
-            name: self._record(name, table.step, {"accumulator": table.accumulator})
+            name: self._record(name, table.step, accumulator=table.accumulator)
             for name, table in self._tables.items()
         }
 
     def _install(self, records: Mapping[str, Mapping[str, Any]]) -> None:
         for name, table in self._tables.items():
-            for slot in ("step", "accumulator"):
-                setattr(
-                    table, slot, self._restored(name, records[name], slot, getattr(table, slot))
-                )
+            table.step = self._restored(name, records[name], "step", table.step)
+            table.accumulator = self._restored(
+                name, records[name], "accumulator", table.accumulator
+            )
         self._reseed()
 
 

@@ -1,5 +1,6 @@
 """One table under row-wise Adagrad: its bias and state, and the checks on a step of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from .._libraries import (
     find_library,
     is_integer,
     library_of,
+    work_dtype,
 )
 from .._norms import place_of, total_norm
 from .._sparse import SparseRows
@@ -98,6 +100,25 @@ class RowTable:
                 self.table, self.bias = work.table, work.bias if second else self.bias
 
         return Update(there(norm), there(apply))
+
+
+def new_accumulator(table: Array) -> Array:
+    library, dtype = library_of(table), work_dtype(dtype_name(table))
+    return library.zeros(tuple(table.shape[:1]), dtype, library.device(table))
+
+
+def check_biases(bias_of: Mapping[str, str], params: Mapping[str, Array]) -> None:
+    taken = set(bias_of)
+    for table, bias in bias_of.items():
+        if params[table].ndim < 2:
+            raise InvalidArgumentError(
+                f"{table!r} has a bias, so it must have two or more axes; "
+                f"got shape {tuple(params[table].shape)}"
+            )
+        if bias in taken:
+            raise InvalidArgumentError(f"{bias!r} is in biases twice; it can have one role")
+        taken.add(bias)
+        check_per_row(f"the bias {bias!r}", params[bias], params[table])
 
 
 def check_per_row(label: str, values: Any, table: Array, *, column: bool = True) -> None:

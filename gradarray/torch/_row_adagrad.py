@@ -3,19 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from .. import _scalars
 from .._errors import InvalidArgumentError
 from .._optim.row_adagrad import checked_decay
-from .._optim.row_table import RowSettings, RowTable, check_per_row
+from .._optim.row_table import RowSettings, RowTable, check_biases, new_accumulator
 from .._optim.step import Update, unaliased
 from ._base import rate_of
 from ._first_order import Batch, FirstOrder
 from ._state import Pending
-from ._tensors import Group, names_by_id, state_dtype
+from ._tensors import Group, names_by_id
 
 
 class RowAdagrad(FirstOrder):
@@ -74,23 +73,13 @@ class RowAdagrad(FirstOrder):
     def _check_biases(self) -> None:
         names = names_by_id(self.param_groups)
         group_of = {id(p): n for n, group in enumerate(self.param_groups) for p in group["params"]}
-        taken = set(map(id, self._bias_of))
         for table, bias in self._bias_of.items():
             if id(table) not in group_of or group_of[id(table)] != group_of.get(id(bias)):
                 raise InvalidArgumentError(
                     "biases must map a table to its bias, two tensors of one parameter group"
                 )
-            if table.ndim < 2:
-                raise InvalidArgumentError(
-                    f"{names[id(table)]!r} has a bias, so it must have two or more axes; "
-                    f"got shape {tuple(table.shape)}"
-                )
-            if id(bias) in taken:
-                raise InvalidArgumentError(
-                    f"{names[id(bias)]!r} is in biases twice; it can have one role"
-                )
-            taken.add(id(bias))
-            check_per_row(f"the bias {names[id(bias)]!r}", bias, table)
+        params = {names[id(param)]: param for pair in self._bias_of.items() for param in pair}
+        check_biases({names[id(t)]: names[id(b)] for t, b in self._bias_of.items()}, params)
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
@@ -100,15 +89,14 @@ class RowAdagrad(FirstOrder):
         return ("accumulator",)
 
     def _new_array(self, group: Group, slot: str, param: Tensor) -> Tensor:
-        return torch.zeros(param.shape[:1], dtype=state_dtype(param), device=param.device)
+        return new_accumulator(param)
 
     def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
         settings, updates = _settings(batch.group), []
         entries = unaliased(self._named_gradients(batch), batch.params)
         tables = list(dict.fromkeys(self._table_of.get(param, param) for param in batch.params))
-        for table, record in zip(
-            tables, self._fitted_records(batch.group, tables, pending), strict=True
-        ):
+        records = self._fitted_records(batch.group, tables, pending)
+        for table, record in zip(tables, records, strict=True):
             rows = RowTable(self._names[id(table)], table, **record, decays=table.ndim > 1)
             if (bias := self._bias_of.get(table)) is not None:
                 rows.bias_name, rows.bias = self._names[id(bias)], bias
