@@ -5,6 +5,14 @@ import importlib as _importlib
 import sys as _sys
 import typing as _typing
 
+from ._backends.runtime import RuntimeInfo as RuntimeInfo
+from ._backends.runtime import runtime_info as runtime_info
+from ._backends.runtime import set_backend as set_backend
+from ._backends.runtime import set_num_threads as set_num_threads
+from ._containers.gradients import Gradients as Gradients
+from ._containers.parameters import Parameters as Parameters
+from ._containers.sparse import SparseRows as SparseRows
+
 # The imports below are the one list of public names. `X as X` tells type checkers that X is one.
 from ._errors import CheckpointError as CheckpointError
 from ._errors import GradArrayError as GradArrayError
@@ -19,13 +27,6 @@ from ._errors import RowIndexError as RowIndexError
 from ._errors import TapeConsumedError as TapeConsumedError
 from ._errors import UnknownParametersError as UnknownParametersError
 from ._errors import ValidationError as ValidationError
-from ._gradients import Gradients as Gradients
-from ._parameters import Parameters as Parameters
-from ._runtime import RuntimeInfo as RuntimeInfo
-from ._runtime import runtime_info as runtime_info
-from ._runtime import set_backend as set_backend
-from ._runtime import set_num_threads as set_num_threads
-from ._sparse import SparseRows as SparseRows
 
 __version__ = "0.1.0"
 
@@ -56,16 +57,16 @@ if _typing.TYPE_CHECKING:
     from ._optim.base import Optimizer as Optimizer
     from ._optim.combined import CombinedOptimizer as CombinedOptimizer
     from ._optim.combined import combine as combine
-    from ._optim.lbfgs import LBFGS as LBFGS
-    from ._optim.lbfgs import Result as Result
-    from ._optim.lbfgs import StopReason as StopReason
-    from ._optim.lbfgs import minimize as minimize
     from ._optim.lion import Lion as Lion
     from ._optim.loss_scaler import LossScaler as LossScaler
     from ._optim.rmsprop import RMSprop as RMSprop
     from ._optim.row_adagrad import RowAdagrad as RowAdagrad
     from ._optim.sgd import SGD as SGD
     from ._optim.step import StepInfo as StepInfo
+    from ._solvers import LBFGS as LBFGS
+    from ._solvers import Result as Result
+    from ._solvers import StopReason as StopReason
+    from ._solvers import minimize as minimize
 else:
 
     def _modules_by_name(code: _typing.Any) -> dict[str, str]:
@@ -89,3 +90,7 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+# This lets the pickles of earlier releases find the modules that have moved.
+_importlib.import_module("._compat", __name__)

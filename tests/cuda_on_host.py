@@ -18,8 +18,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from gradarray._arrays import library_of
 from gradarray._backends.cuda import launcher
-from gradarray._libraries import library_of
 
 TESTS = Path(__file__).parent
 FLAGS = [

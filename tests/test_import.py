@@ -17,7 +17,7 @@ def test_no_part_loads_another_array_library():
         "numpy.random",
         "array_api_compat.numpy",
     }
-    assert "gradarray._optim.lbfgs" in loaded
+    assert "gradarray._solvers" in loaded
     assert others.isdisjoint(loaded)
 
 

@@ -87,7 +87,7 @@ def test_any_signal_waits_for_the_writing_to_end(tmp_path):
     code = f"""
         import signal, numpy as np, torch
         import gradarray as ga, gradarray.torch
-        from gradarray._libraries.base import Library
+        from gradarray._arrays.base import Library
 
         def interrupting(write):
             def wrapper(*arguments):

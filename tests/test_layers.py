@@ -10,18 +10,15 @@ import gradarray
 
 ROOT = Path(gradarray.__file__).parent
 LAYERS = [
-    {"_errors"},
-    {"_scalars", "_ext"},
-    {"_libraries"},
-    {"_backends", "_tree", "_memory", "_patterns"},
+    {"_errors", "_compat"},
+    {"_ext"},
+    {"_arrays"},
+    {"_backends"},
+    {"_containers"},
     {"_program"},
-    {"_parameters", "_sparse", "_runtime"},
-    {"_entries", "_state"},
-    {"_norms"},
-    {"_rescaling"},
-    {"_gradients"},
     {"_autodiff"},
     {"_optim"},
+    {"_solvers"},
     {"_checkpoint", "wire"},
     {"__init__"},
     {"distributed", "scipy", "torch"},
@@ -45,10 +42,10 @@ def parts_imported(source, package):
 
 def test_every_form_of_import_is_seen():
     source = (
-        "from .. import _scalars, Adam\nimport gradarray.wire\ndef f():\n from .._optim.x import y"
+        "from .. import _errors, Adam\nimport gradarray.wire\ndef f():\n from .._optim.x import y"
     )
     found = set(parts_imported(source, "gradarray._backends"))
-    assert found == {"_scalars", "__init__", "wire", "_optim"}
+    assert found == {"_errors", "__init__", "wire", "_optim"}
 
 
 @pytest.mark.parametrize("path", sorted(p.relative_to(ROOT) for p in ROOT.rglob("*.py")), ids=str)
@@ -58,3 +55,7 @@ def test_imports_point_down(path):
     imported = set(parts_imported((ROOT / path).read_text("utf-8"), package)) - {part}
     assert {other for other in imported if LEVEL[other] >= LEVEL[part]} == set()
     assert part in LEVEL
+
+
+def test_no_private_module_lies_loose():
+    assert {path.stem for path in ROOT.glob("_*.py")} == {"__init__", "_errors"}

@@ -11,9 +11,9 @@ import torch
 
 import gradarray as ga
 import gradarray.torch as gat
-from gradarray._memory import layouts_of
-from gradarray._memory.overlaps import entangled_groups, overlapping_pairs
-from gradarray._patterns import matches
+from gradarray._arrays.memory import layouts_of
+from gradarray._arrays.overlaps import entangled_groups, overlapping_pairs
+from gradarray._containers.patterns import matches
 
 VIEWS = {
     "columns": lambda n: list(np.zeros((4, n)).T),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from pickle_cases import CASES
+from processes import python
 
 import gradarray as ga
 
@@ -68,3 +69,12 @@ def test_a_released_optimizer_can_move_to_a_checkpoint(tmp_path):
     params["table"][:] = 0
     ga.load(tmp_path / "run.safetensors", params=params, optimizer=opt)
     assert params["table"].tolist() == expected
+
+
+def test_a_pickle_may_be_the_first_to_import_the_package():
+    code = f"""
+        import pickle
+        params, opt = pickle.loads({PINNED["LBFGS on numpy"][0]!r})
+        print(type(opt).__name__, opt.params is params.tree)
+    """
+    assert python(code) == "LBFGS True"

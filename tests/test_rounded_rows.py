@@ -8,7 +8,7 @@ import pytest
 from libraries import assert_close, assert_equal, dtype_of, host
 
 import gradarray as ga
-from gradarray._entries import narrowed
+from gradarray._containers.entries import narrowed
 
 # The first row underflows in float16.
 VALUES = np.array([[1e-9, 2e-8], [1.0001e-3, -1e-9]], "f4")

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, add_into, narrowed, summed, values_of
+from .._arrays import Array, library_of, work_dtype
+from .._containers.entries import Entry, add_into, narrowed, summed, values_of
+from .._containers.sparse import SparseRows
 from .._errors import TapeConsumedError
 from .._ext.tape import Sum, propagate
-from .._libraries import Array, library_of, work_dtype
-from .._sparse import SparseRows
 from . import ops
 from .graph import Memory, Node
 from .reach import follow

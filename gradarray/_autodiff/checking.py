@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _scalars
+from .._arrays import HALVES, Array, dtype_name, library_of, scalars
+from .._containers.parameters import Parameters
+from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import GradientMismatchError, InvalidArgumentError
-from .._libraries import HALVES, Array, dtype_name, library_of
-from .._parameters import Parameters
-from .._tree import Tree, map_leaves, named_leaves
 from .leaves import Argument, densely
 from .traced import is_float
 from .transforms import vjp
@@ -49,7 +48,7 @@ def check_grads(
     Example:
         >>> ga.check_grads(lambda x: np.sin(x) * x, np.array([0.5, 2.0]), order=2)
     """
-    order = _scalars.integer("order", order, 1)
+    order = scalars.integer("order", order, 1)
     argument = Argument(x)
     point = {name: library_of(a).detach(a) for name, a in argument._params._trainable.items()}
     dtypes = set(map(dtype_name, point.values()))
@@ -58,8 +57,8 @@ def check_grads(
     if not dtypes or dtypes & HALVES:
         came = ", ".join(sorted(dtypes)) or "none"
         raise InvalidArgumentError(f"check_grads needs float32 or float64 leaves, got {came}")
-    rtol = None if rtol is None else _scalars.in_range("rtol", rtol)
-    step = None if step is None else _scalars.positive("step", step)
+    rtol = None if rtol is None else scalars.in_range("rtol", rtol)
+    step = None if step is None else scalars.positive("step", step)
 
     def function(leaves: Arrays) -> Arrays:
         tree = map_leaves(lambda n, leaf: leaves.get(argument.first_name[n], leaf), argument.tree)

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._arrays import Array, library_of
+from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._ext.tape import Deferred
-from .._libraries import Array, library_of
-from .._tree import Tree, map_leaves, named_leaves
 from . import ops
 from .backward import Total
 from .graph import Flow, Memory, Node

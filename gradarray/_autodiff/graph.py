@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from .._arrays import FLOATS, HALVES, NUMPY, Library, work_dtype
 from .._errors import NotDifferentiableError
 from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
-from .._libraries import FLOATS, HALVES, NUMPY, Library, work_dtype
 
 Pull: TypeAlias = Callable[[Any], Any]
 """Turns a result's gradient into an operand's, still broadcast and of any float dtype."""

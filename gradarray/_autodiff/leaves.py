@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, narrowed, summed
-from .._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
-from .._parameters import Parameters
-from .._sparse import SparseRows
-from .._tree import Tree, map_leaves, named_leaves, settle
+from .._arrays import FLOATS, Array, dtype_name, library_of, work_dtype
+from .._containers.entries import Entry, narrowed, summed
+from .._containers.parameters import Parameters
+from .._containers.sparse import SparseRows
+from .._containers.tree import Tree, map_leaves, named_leaves, settle
 from . import ops
 from .backward import Total
 from .graph import Flow, Memory, Node

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from .._arrays import FLOATS, HALVES, NUMPY, Array, Library, find_library
 from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
 from .._ext.tape import Operation, Structured
-from .._libraries import FLOATS, HALVES, NUMPY, Array, Library, find_library
 from . import ops
 from .graph import WEAK, Edges, Flow, Kind, Memory, Node, Pull, kind_for
 from .traced import Traced, holds_traced, library_for, snapshot

@@ -7,8 +7,8 @@ nonzero at the elements on which the result depends. A zero that comes from arit
 
 from typing import TYPE_CHECKING, Any
 
+from .._arrays import Array, work_dtype
 from .._ext.tape import Structured
-from .._libraries import Array, work_dtype
 from . import ops
 from .graph import Flow, Memory, Node, Pull
 from .traced import plain

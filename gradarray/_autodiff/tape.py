@@ -5,13 +5,13 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._entries import Entry, check_fits
+from .._arrays import Array, library_of
+from .._arrays.memory import identity
+from .._containers.entries import Entry, check_fits
+from .._containers.gradients import Gradients
+from .._containers.parameters import Parameters
+from .._containers.tree import Tree
 from .._errors import InvalidArgumentError, TapeConsumedError
-from .._gradients import Gradients
-from .._libraries import Array, library_of
-from .._memory import identity
-from .._parameters import Parameters
-from .._tree import Tree
 from .backward import released_error, run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, gradient_of

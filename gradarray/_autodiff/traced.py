@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import FLOATS, NUMPY, Array, Library, find_library
 from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
-from .._libraries import FLOATS, NUMPY, Array, Library, find_library
 from . import ops, spellings
 from .refusals import no_rule, would_drop
 

@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from numbers import Number
 from typing import Any
 
+from .._arrays import Array, describe, find_library
+from .._containers.parameters import Parameters
+from .._containers.sparse import SparseRows
+from .._containers.tree import Tree, map_leaves, named_leaves, settle
 from .._errors import InvalidArgumentError, NotDifferentiableError
-from .._libraries import Array, describe, find_library
-from .._parameters import Parameters
-from .._sparse import SparseRows
-from .._tree import Tree, map_leaves, named_leaves, settle
 from . import ops
 from .backward import run_backward, unit_seed
 from .graph import Node

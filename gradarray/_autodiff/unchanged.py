@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import ITEMSIZES, Array, Layout, Library, find_library, library_of
 from .._errors import InvalidArgumentError
-from .._libraries import ITEMSIZES, Array, Layout, Library, find_library, library_of
 from .traced import Traced, map_parts
 
 COPIED_BYTES = 64 * 1024

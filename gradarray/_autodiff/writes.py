@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from .._arrays import Array, Layout, Library, dtype_name
 from .._errors import InvalidArgumentError
 from .._ext.tape import StorageFields
-from .._libraries import Array, Layout, Library, dtype_name
 from . import ops
 from .graph import Flow, Memory, Node
 from .rules.helpers import arange_like, identity

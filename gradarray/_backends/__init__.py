@@ -5,9 +5,9 @@ import importlib
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from .._arrays import Array, find_library
 from .._errors import InvalidArgumentError
 from .._ext import views
-from .._libraries import Array, find_library
 from .arithmetic import combine_norms, multiplied
 from .cpu import CPU
 from .interface import (

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from .._libraries import Array, dtype_name, library_of
+from .._arrays import Array, dtype_name, library_of
 from .interface import Number
 
 FLOAT32_NORMALS = 2.0**-126, 2.0**127

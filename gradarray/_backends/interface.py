@@ -3,10 +3,12 @@
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
-from .._libraries import Array
-from .portable_lbfgs import PortableVectors
+from .._arrays import Array
+
+if TYPE_CHECKING:
+    from .portable.lbfgs import PortableVectors
 
 Number: TypeAlias = Any
 """A float, or a 0-d array on a device that should not be waited for."""
@@ -147,7 +149,7 @@ class Backend(Protocol):
 
     def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None: ...
 
-    def vectors(self, like: Array) -> PortableVectors:
+    def vectors(self, like: Array) -> "PortableVectors":
         """The vector operations of L-BFGS, for flat arrays like this one."""
 
     def relu(self, x: Array) -> Array: ...

@@ -9,7 +9,7 @@ import math
 import zlib
 from typing import NamedTuple
 
-from .._libraries import HALVES, Array, library_of
+from .._arrays import HALVES, Array, library_of
 
 
 class Noise(NamedTuple):

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from .._arrays import Array, library_of
 from .._errors import RowIndexError
 from .._ext import load_kernels, views
-from .._libraries import Array, library_of
 
 if TYPE_CHECKING:
     from .._ext.kernels import grouping

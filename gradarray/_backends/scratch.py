@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from .._libraries import Array, dtype_name, library_of, work_dtype
+from .._arrays import Array, dtype_name, library_of, work_dtype
 from .interface import GroupedRows
 
 # A block on the host fits the cache. On a device, it must be worth the launch of a kernel.

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._libraries import FLOATS, Array, library_of
+from .._arrays import FLOATS, Array, library_of
 from .interface import Targets
 
 Order: TypeAlias = tuple[int, ...] | None

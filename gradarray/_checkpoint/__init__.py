@@ -7,20 +7,20 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
+from .._arrays import HALVES, ITEMSIZES, Array, dtype_name, find_library, library_of
+from .._containers.gradients import Gradients
+from .._containers.parameters import Parameters, as_parameters
+from .._containers.state import State, Stateful, commit
+from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
-from .._gradients import Gradients
-from .._libraries import HALVES, ITEMSIZES, Array, dtype_name, find_library, library_of
-from .._parameters import Parameters, as_parameters
-from .._state import State, Stateful, commit
-from .._tree import Tree
 from . import container
 from .atomic import replacing
 from .sections import gradients_state, params_state, plan_gradients, plan_params
 
 if TYPE_CHECKING:
     from .._optim.base import Optimizer
-    from .._optim.lbfgs import LBFGS
     from .._optim.loss_scaler import LossScaler
+    from .._solvers import LBFGS
 
 
 def save(

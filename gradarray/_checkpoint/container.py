@@ -13,9 +13,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .._arrays import ITEMSIZES, Array, dtype_name
+from .._containers.state import StoredArray, host_pieces
 from .._errors import CheckpointError
-from .._libraries import ITEMSIZES, Array, dtype_name
-from .._state import StoredArray, host_pieces
 
 FORMAT_VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit

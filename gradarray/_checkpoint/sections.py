@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, check_entry, label_for, values_of
-from .._errors import CheckpointError, InvalidArgumentError
-from .._gradients import Gradients
-from .._libraries import FLOATS, NUMPY, Array, Layout, Library, dtype_name, is_integer, library_of
-from .._memory import check_writable, layouts_of
-from .._memory.overlaps import bounds, entangled_groups, overlapping_pairs
-from .._parameters import Parameters, listing
-from .._sparse import SparseRows
-from .._state import (
+from .._arrays import FLOATS, NUMPY, Array, Layout, Library, dtype_name, is_integer, library_of
+from .._arrays.memory import check_writable, layouts_of
+from .._arrays.overlaps import bounds, entangled_groups, overlapping_pairs
+from .._containers.entries import Entry, check_entry, label_for, values_of
+from .._containers.gradients import Gradients
+from .._containers.parameters import Parameters, listing
+from .._containers.sparse import SparseRows
+from .._containers.state import (
     State,
     StoredArray,
     check_keys,
@@ -22,6 +21,7 @@ from .._state import (
     host_pieces,
     source_dtype,
 )
+from .._errors import CheckpointError, InvalidArgumentError
 
 
 def params_state(params: Parameters) -> State:

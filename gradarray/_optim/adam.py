@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._arrays import Array, dtype_name
+from .._arrays.scalars import decay_rates, flag, in_range
 from .._backends import Rule
-from .._libraries import Array, dtype_name
-from .._parameters import Parameters
-from .._scalars import decay_rates, flag, in_range
-from .._tree import Tree
+from .._containers.parameters import Parameters
+from .._containers.tree import Tree
 from .elementwise import ElementwiseOptimizer
 
 

@@ -5,14 +5,13 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
-from .. import _scalars
+from .._arrays import Array, dtype_name, library_of, scalars
 from .._backends import stream_for
+from .._containers.gradients import Gradients, leaves_of
+from .._containers.parameters import Parameters
+from .._containers.state import State, Stateful, check_keys, check_kind, check_source, copy_into
+from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
-from .._gradients import Gradients, leaves_of
-from .._libraries import Array, dtype_name, library_of
-from .._parameters import Parameters
-from .._state import State, Stateful, check_keys, check_kind, check_source, copy_into
-from .._tree import Tree
 from .owner import ParameterOwner
 from .step import StepInfo, Update, run_step
 
@@ -151,8 +150,8 @@ class SingleOptimizer(ParameterOwner, Optimizer):
 
 
 def checked_rounding(stochastic_rounding: bool, seed: int) -> tuple[bool, int]:
-    stochastic = _scalars.flag("stochastic_rounding", stochastic_rounding)
-    return stochastic, _scalars.integer("seed", seed, 0, _LIMITS["seed"])
+    stochastic = scalars.flag("stochastic_rounding", stochastic_rounding)
+    return stochastic, scalars.integer("seed", seed, 0, _LIMITS["seed"])
 
 
 def new_counter(param: Array) -> Array:

@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
+from .._arrays import Array, library_of
+from .._arrays.memory import check_writable, identity
+from .._containers.gradients import Gradients, leaves_of
+from .._containers.parameters import check_known
+from .._containers.state import State
+from .._containers.tree import Tree
 from .._errors import InvalidArgumentError
-from .._gradients import Gradients, leaves_of
-from .._libraries import Array, library_of
-from .._memory import check_writable, identity
-from .._parameters import check_known
-from .._state import State
-from .._tree import Tree
 from .base import Optimizer, SingleOptimizer
 from .row_adagrad import NO_OPTIONS, RowAdagrad, RowOptions, names_in
 from .step import StepInfo, Update, run_step, unaliased

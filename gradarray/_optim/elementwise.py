@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from .._arrays import Array, bound_to_device_of, dtype_name, library_of, work_dtype
 from .._backends import DenseBatch, GroupedRows, Rule, Scaling, Targets, backend_for, bind_if_plain
-from .._entries import check_fits, label_for
-from .._libraries import Array, bound_to_device_of, dtype_name, library_of, work_dtype
-from .._norms import place_of
-from .._parameters import Parameters, grouped
-from .._sparse import SparseRows
-from .._state import State
-from .._tree import Tree
+from .._containers.entries import check_fits, label_for
+from .._containers.norms import place_of
+from .._containers.parameters import Parameters, grouped
+from .._containers.sparse import SparseRows
+from .._containers.state import State
+from .._containers.tree import Tree
 from .base import SingleOptimizer, new_counter
 from .step import Update, check_unchanged, trainable_gradients, unaliased
 

@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .._arrays.scalars import in_range, integer, positive
+from .._containers.state import State, Stateful, check_keys, check_kind
 from .._errors import CheckpointError, InvalidArgumentError
-from .._scalars import in_range, integer, positive
-from .._state import State, Stateful, check_keys, check_kind
 from .step import StepInfo
 
 

@@ -3,10 +3,9 @@
 import sys
 import warnings
 
-from .. import _scalars
-from .._libraries import FLOATS, dtype_name
-from .._parameters import Parameters, as_parameters
-from .._tree import Tree
+from .._arrays import FLOATS, dtype_name, scalars
+from .._containers.parameters import Parameters, as_parameters
+from .._containers.tree import Tree
 
 
 class ParameterOwner:
@@ -28,13 +27,13 @@ class ParameterOwner:
 
     @lr.setter
     def lr(self, value: float) -> None:
-        self._lr = _scalars.in_range("lr", value)
+        self._lr = scalars.in_range("lr", value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self._params._trainable)} parameters, lr={self.lr:g})"
 
     def _rate(self, lr: float | None) -> float:
-        return self._lr if lr is None else _scalars.in_range("lr", lr)
+        return self._lr if lr is None else scalars.in_range("lr", lr)
 
 
 def warn_of_nothing_to_train(optimizer: object) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._arrays import Array
+from .._arrays.scalars import flag, in_range
 from .._backends import Rule
-from .._libraries import Array
-from .._parameters import Parameters
-from .._scalars import flag, in_range
-from .._tree import Tree
+from .._containers.parameters import Parameters
+from .._containers.tree import Tree
 from .elementwise import ElementwiseOptimizer
 
 

@@ -3,16 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .. import _scalars
-from .._entries import values_of
+from .._arrays import Array, dtype_name, library_of, scalars
+from .._arrays.memory import check_writable
+from .._containers.entries import values_of
+from .._containers.gradients import Gradients, leaves_of
+from .._containers.parameters import Parameters
+from .._containers.sparse import SparseRows
+from .._containers.state import State
+from .._containers.tree import Tree
 from .._errors import InvalidArgumentError
-from .._gradients import Gradients, leaves_of
-from .._libraries import Array, dtype_name, library_of
-from .._memory import check_writable
-from .._parameters import Parameters
-from .._sparse import SparseRows
-from .._state import State
-from .._tree import Tree
 from .base import SingleOptimizer, new_counter
 from .row_table import RowSettings, RowTable, check_biases, check_per_row, new_accumulator
 from .step import StepInfo, Update, run_step, trainable_gradients, unaliased
@@ -77,7 +76,7 @@ class RowAdagrad(SingleOptimizer):
         stochastic_rounding: bool = False,
         seed: int = 0,
     ) -> None:
-        self._eps, self._decay = _scalars.positive("eps", eps), checked_decay(decay)
+        self._eps, self._decay = scalars.positive("eps", eps), checked_decay(decay)
         super().__init__(params, lr, stochastic_rounding, seed)
         self._biases = self._paired(biases)
         self._allocate(self._by_first_name("accumulators", accumulators))
@@ -227,7 +226,7 @@ class RowAdagrad(SingleOptimizer):
 
 def checked_decay(decay: float) -> float:
     # 0 is refused: someone who means "no weight decay" would wipe every row they touch.
-    return _scalars.in_range("decay", decay, 0, 1, include_low=False, include_high=True)
+    return scalars.in_range("decay", decay, 0, 1, include_low=False, include_high=True)
 
 
 def names_in(option: str, given: Any) -> list[str]:

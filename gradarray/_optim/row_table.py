@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from .._backends import GroupedRows, Number, RowAdagradWork, Scaling, backend_for
-from .._entries import Entry, arrays_of, check_fits, label_for
-from .._errors import InvalidArgumentError, ParameterMismatchError
-from .._libraries import (
+from .._arrays import (
     FLOATS,
     Array,
     bound_to_device_of,
@@ -19,8 +16,11 @@ from .._libraries import (
     library_of,
     work_dtype,
 )
-from .._norms import place_of, total_norm
-from .._sparse import SparseRows
+from .._backends import GroupedRows, Number, RowAdagradWork, Scaling, backend_for
+from .._containers.entries import Entry, arrays_of, check_fits, label_for
+from .._containers.norms import place_of, total_norm
+from .._containers.sparse import SparseRows
+from .._errors import InvalidArgumentError, ParameterMismatchError
 from .step import Update, check_unchanged
 
 

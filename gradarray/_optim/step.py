@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .. import _scalars
+from .._arrays import Array, library_of, on_device_of, scalars
+from .._arrays.memory import Footprint
 from .._backends import Number, Scaling, surely_disjoint
-from .._entries import (
+from .._containers.entries import (
     Entry,
     arrays_of,
     as_entry,
@@ -16,13 +17,11 @@ from .._entries import (
     summed,
     unrounded,
 )
+from .._containers.norms import clip_factor, total_norm
+from .._containers.parameters import Parameters
+from .._containers.state import commit
 from .._errors import InvalidArgumentError, InvalidScalarError
 from .._ext import views
-from .._libraries import Array, library_of, on_device_of
-from .._memory import Footprint
-from .._norms import clip_factor, total_norm
-from .._parameters import Parameters
-from .._state import commit
 
 
 class StepInfo:
@@ -61,7 +60,7 @@ def run_step(
 ) -> StepInfo:
     """Finish a planned step, with the caller's unchecked arguments."""
     if grad_scale is not None:
-        grad_scale = _scalars.positive("grad_scale", grad_scale)
+        grad_scale = scalars.positive("grad_scale", grad_scale)
         if math.isinf(1 / grad_scale):
             raise InvalidScalarError(f"grad_scale is too small to divide by: {grad_scale!r}")
         return measure_and_apply(updates, checked_max_norm(max_norm), grad_scale, finite=None)
@@ -69,7 +68,7 @@ def run_step(
 
 
 def checked_max_norm(max_norm: float | None) -> float | None:
-    return None if max_norm is None else _scalars.in_range("max_norm", max_norm, include_high=True)
+    return None if max_norm is None else scalars.in_range("max_norm", max_norm, include_high=True)
 
 
 def measure_and_apply(

@@ -13,15 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .._libraries import (
-    NUMPY,
-    Array,
-    Layout,
-    Library,
-    dtype_name,
-    library_of,
-    register_library,
-)
+from .._arrays import NUMPY, Array, Layout, Library, dtype_name, library_of, register_library
 from .program import NotRecordableError, Operation, Program, Variable, leaves, map_leaves
 from .replay import ARITHMETIC, OPERATORS, evaluate
 

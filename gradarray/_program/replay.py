@@ -7,8 +7,8 @@ from typing import Any
 import array_api_compat.numpy
 import numpy as np
 
+from .._arrays import NUMPY, Array, Library, dtype_name, library_of
 from .._errors import InvalidArgumentError
-from .._libraries import NUMPY, Array, Library, dtype_name, library_of
 from .program import Program, Variable, leaves, map_leaves
 
 # The functions that Python's operators stand for, with the operators' names.

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .. import _errors
-from .._entries import label_for
-from .._libraries import Array, library_of, work_dtype
+from .._arrays import Array, library_of, work_dtype
+from .._containers.entries import label_for
 from ._engines import Engine
 
 T = TypeVar("T")

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, label_for, values_of
-from .._gradients import Gradients
-from .._libraries import Array, dtype_name, work_dtype
-from .._parameters import grouped
-from .._sparse import SparseRows, check_float
-from .._tree import Tree
+from .._arrays import Array, dtype_name, work_dtype
+from .._containers.entries import Entry, label_for, values_of
+from .._containers.gradients import Gradients
+from .._containers.parameters import grouped
+from .._containers.sparse import SparseRows, check_float
+from .._containers.tree import Tree
 from ._agreement import Spec, agreed_specs, location_of, on_every_rank
 from ._engines import Engine, engine_for
 from ._staging import Stage, example_in

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import NUMPY, Array, library_of
 from .._errors import InvalidArgumentError
-from .._libraries import NUMPY, Array, library_of
 
 
 class Engine(abc.ABC):

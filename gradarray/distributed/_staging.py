@@ -7,10 +7,10 @@ import weakref
 
 import numpy as np
 
-from .._entries import Entry, narrowed
+from .._arrays import NUMPY, Array, Library, library_of
+from .._containers.entries import Entry, narrowed
+from .._containers.sparse import SparseRows
 from .._errors import InvalidArgumentError
-from .._libraries import NUMPY, Array, Library, library_of
-from .._sparse import SparseRows
 from ._agreement import Location
 from ._engines import Engine
 

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from .._entries import Entry
-from .._libraries import ITEMSIZES, Array
-from .._sparse import SparseRows
-from .._state import pieces
+from .._arrays import ITEMSIZES, Array
+from .._containers.entries import Entry
+from .._containers.sparse import SparseRows
+from .._containers.state import pieces
 from ._agreement import Spec
 from ._staging import Stage
 

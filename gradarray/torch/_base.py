@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .. import _scalars
+from .._arrays import scalars
 from .._backends import surely_disjoint
 from .._errors import CheckpointError, GradArrayError, InvalidArgumentError
 from .._ext.interrupts import uninterrupted
@@ -166,5 +166,5 @@ def arguments(scope: Mapping[str, Any]) -> dict[str, Any]:
 
 def rate_of(group: Group) -> float:
     """A group's learning rate, which a scheduler's rounding may have taken just below zero."""
-    rate = _scalars.real("lr", group["lr"])
-    return 0.0 if -_ROUNDING < rate < 0 else _scalars.in_range("lr", rate)
+    rate = scalars.real("lr", group["lr"])
+    return 0.0 if -_ROUNDING < rate < 0 else scalars.in_range("lr", rate)

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from .._backends import Number, stream_for, surely_disjoint
-from .._entries import label_for
+from .._containers.entries import label_for
+from .._containers.parameters import grouped
 from .._ext.interrupts import uninterrupted
 from .._optim.base import checked_rounding
 from .._optim.owner import warn_of_nothing_to_train
 from .._optim.step import StepInfo, Update, checked_max_norm, measure_and_apply, unaliased
-from .._parameters import grouped
 from ._grad_scaler import UnscalesItself
 from ._state import AdapterWithState, Pending
 from ._tensors import Group, check_parameters, check_plain, names_by_id

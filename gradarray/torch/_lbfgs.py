@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import _scalars
+from .. import _solvers as core
+from .._arrays import scalars
+from .._arrays.memory import identity
+from .._arrays.torch import TORCH
+from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
-from .._libraries.torch import TORCH
-from .._memory import identity
-from .._optim import lbfgs as core
-from .._tree import Tree
 from ._base import Adapter, arguments, rate_of
 from ._tensors import Group, Record, check_parameters, names_by_id
 
@@ -160,7 +160,7 @@ def _as_tree(tensors: dict[str, Any]) -> Tree:
 
 def _as_count(name: str, limit: Any) -> int:
     """torch only compares a counter with its limits, so they may be any numbers."""
-    number = _scalars.in_range(name, limit, -math.inf, include_high=True)
+    number = scalars.in_range(name, limit, -math.inf, include_high=True)
     return math.ceil(min(max(number, 0), sys.maxsize))
 
 
@@ -187,7 +187,7 @@ def _restored_solver(group: Group, record: Record) -> core.LBFGS:
                 "iterations": record["n_iter"],
                 "loss": record["prev_loss"],
                 "gamma": record["H_diag"],
-                "last_step": record["d"].to(dtype) * _scalars.real("t", record["t"]),
+                "last_step": record["d"].to(dtype) * scalars.real("t", record["t"]),
                 "last_gradient": record["prev_flat_grad"].to(dtype),
                 "history": {
                     str(age): {"s": s.to(dtype), "y": y.to(dtype)}

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .. import _scalars
+from .._arrays import scalars
 from .._errors import InvalidArgumentError
 from .._optim.row_adagrad import checked_decay
 from .._optim.row_table import RowSettings, RowTable, check_biases, new_accumulator
@@ -108,5 +108,5 @@ class RowAdagrad(FirstOrder):
 
 
 def _settings(group: Group) -> RowSettings:
-    eps = _scalars.positive("eps", group["eps"])
+    eps = scalars.positive("eps", group["eps"])
     return RowSettings(rate_of(group), eps, checked_decay(group["decay"]))

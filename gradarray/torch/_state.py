@@ -6,9 +6,8 @@ from typing import Any, ClassVar, TypeAlias
 import torch
 from torch import Tensor
 
-from .. import _scalars
+from .._arrays import dtype_name, scalars
 from .._errors import CheckpointError, InvalidScalarError
-from .._libraries import dtype_name
 from ._base import Adapter
 from ._tensors import Group, Record, can_have_state, check_plain, state_dtype
 
@@ -127,7 +126,7 @@ def _fitted_count(label: str, value: Any, param: Tensor, *, copy: bool = False) 
         if value.numel() == 1 and not value.is_cpu:
             return value.reshape(()).to(param.device, torch.float32, copy=True)
     try:
-        return _new_count(param, _scalars.in_range(label, value))
+        return _new_count(param, scalars.in_range(label, value))
     except InvalidScalarError as error:
         raise CheckpointError(str(error)) from None
 

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from .._arrays import FLOATS, dtype_name
+from .._arrays.memory import check_writable
+from .._arrays.torch import is_plain
 from .._errors import InvalidArgumentError
-from .._libraries import FLOATS, dtype_name
-from .._libraries.torch import is_plain
-from .._memory import check_writable
 
 Group: TypeAlias = dict[str, Any]
 Record: TypeAlias = dict[str, Any]

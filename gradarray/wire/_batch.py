@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._entries import Entry, arrays_of, label_for, values_of
+from .._arrays import Array, dtype_name, library_of
+from .._containers.entries import Entry, arrays_of, label_for, values_of
+from .._containers.gradients import Gradients
+from .._containers.parameters import Parameters, as_parameters, listing
+from .._containers.sparse import SparseRows, check_float
+from .._containers.tree import Tree, named_leaves
 from .._errors import InvalidArgumentError, ParameterMismatchError
-from .._gradients import Gradients
-from .._libraries import Array, dtype_name, library_of
-from .._parameters import Parameters, as_parameters, listing
-from .._sparse import SparseRows, check_float
-from .._tree import Tree, named_leaves
 from ._limits import JSON_LIMITS, Limits
 from ._objects import Float32Reader, ObjectReader, float_entry
 from ._rules import Fields, check_batch_id, check_unique, host_values, malformed

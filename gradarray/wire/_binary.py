@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._entries import Entry, values_of
+from .._arrays import ITEMSIZES, NUMPY, Array, dtype_name, library_of
+from .._containers.entries import Entry, values_of
+from .._containers.sparse import SparseRows
 from .._errors import InvalidArgumentError
-from .._libraries import ITEMSIZES, NUMPY, Array, dtype_name, library_of
-from .._sparse import SparseRows
 from ._batch import GradientBatch, GradientUpdate, read_batch
 from ._buffer import filled_bytes
 from ._limits import BINARY_LIMITS, CodecLimits, Limits

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from .._entries import Entry
-from .._sparse import SparseRows
+from .._containers.entries import Entry
+from .._containers.sparse import SparseRows
 from ._batch import GradientBatch, GradientUpdate, read_batch
 from ._json_reader import VERSION, JsonReader, count_commas
 from ._limits import JSON_LIMITS, CodecLimits, Limits

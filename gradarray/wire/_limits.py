@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
-from .. import _scalars
+from .._arrays import scalars
 from .._errors import InvalidArgumentError
 
 
@@ -28,7 +28,7 @@ class Limits:
     def __post_init__(self) -> None:
         for field in fields(self):
             if (value := getattr(self, field.name)) is not None:
-                object.__setattr__(self, field.name, _scalars.integer(field.name, value))
+                object.__setattr__(self, field.name, scalars.integer(field.name, value))
 
 
 class CodecLimits(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .._entries import Entry, values_of
+from .._arrays import FLOATS, dtype_name, find_library, library_of
+from .._containers.entries import Entry, values_of
+from .._containers.sparse import SparseRows, from_torch_sparse
 from .._errors import RowIndexError
-from .._libraries import FLOATS, dtype_name, find_library, library_of
-from .._sparse import SparseRows, from_torch_sparse
 from ._rules import Fields, Reader, check_finite, finite_float32, host_values, malformed
 
 

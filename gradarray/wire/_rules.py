@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._arrays import Array, library_of
 from .._backends import backend_for
-from .._entries import Entry
+from .._containers.entries import Entry
 from .._errors import InvalidArgumentError, ValidationError
-from .._libraries import Array, library_of
 from ._limits import CodecLimits
 
 Fields: TypeAlias = tuple[str, Entry, Array | None]

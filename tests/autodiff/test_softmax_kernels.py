@@ -9,7 +9,7 @@ import torch
 from libraries import assert_close, assert_equal, host
 
 import gradarray as ga
-from gradarray._backends import cpu_activations
+from gradarray._backends.cpu import activations
 
 
 def scores(width, spread=8):
@@ -82,8 +82,8 @@ def test_relu_keeps_nan_and_blocks_infinite_gradients(lib, dtype):
 def test_the_portable_backend_runs_no_kernel(monkeypatch, backend, compiled, f):
     spy = Mock()
     for name in ("relu", "softmax"):
-        setattr(spy, name, Mock(wraps=getattr(cpu_activations, name)))
-        monkeypatch.setattr(cpu_activations, name, getattr(spy, name))
+        setattr(spy, name, Mock(wraps=getattr(activations, name)))
+        monkeypatch.setattr(activations, name, getattr(spy, name))
     ga.set_backend(backend)
     try:
         ga.grad(lambda x: f(x).sum())(scores(4))

@@ -8,7 +8,7 @@ import pytest
 from libraries import NUMPY, TORCH, assert_close, host
 
 import gradarray as ga
-from gradarray._libraries import NUMPY as NUMPY_LIBRARY
+from gradarray._arrays import NUMPY as NUMPY_LIBRARY
 
 
 def random_program(seed, lib):

@@ -14,10 +14,11 @@ from optimizer_table import every_option
 from snapshots import on_host, snapshot
 
 import gradarray as ga
-from gradarray._backends import Scaling, torch_dense
+from gradarray._backends import Scaling
 from gradarray._backends.cuda.arguments import BLOCK_ELEMENTS
 from gradarray._backends.cuda.vectors import CudaVectors
-from gradarray._backends.portable_lbfgs import PortableVectors
+from gradarray._backends.portable.lbfgs import PortableVectors
+from gradarray._backends.torch import dense
 
 pytestmark = pytest.mark.device_backends
 
@@ -28,7 +29,7 @@ on_simulated_kernels = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(torch_dense, "CHUNK_ELEMENTS", 5000)
+    monkeypatch.setattr(dense, "CHUNK_ELEMENTS", 5000)
 
 
 def on_both(lib, run):

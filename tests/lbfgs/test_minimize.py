@@ -11,7 +11,7 @@ from problems import rosenbrock, rosenbrock_start
 
 import gradarray as ga
 from gradarray import StopReason
-from gradarray._libraries import library_of
+from gradarray._arrays import library_of
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -3,9 +3,9 @@
 import math
 from functools import partial
 
+from ..._arrays import Array
 from ..._backends import backend_for
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array
 from .. import ops
 from ..primitive import Primitive, in_work_dtype
 from ..traced import library_for, plain

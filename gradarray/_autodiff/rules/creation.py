@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._libraries import FLOATS, NUMPY, Array, is_integer, work_dtype
+from ..._arrays import FLOATS, NUMPY, Array, is_integer, work_dtype
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive

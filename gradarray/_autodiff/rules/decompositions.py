@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays import Array
 from ..._errors import NotDifferentiableError
-from ..._libraries import Array
 from .. import ops
 from ..graph import Pull
 from ..primitive import Decomposition, Primitive, like_tuple

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array
 from .. import ops
 from ..primitive import in_work_dtype
 from ..refusals import no_rule

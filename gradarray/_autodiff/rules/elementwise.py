@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from ..._arrays import Array
 from ..._ext.tape import left_factor_rule, right_factor_rule, sum_rule, tanh_rule
-from ..._libraries import Array
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive, Rule

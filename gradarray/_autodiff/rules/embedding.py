@@ -4,12 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import _scalars
+from ..._arrays import Array, describe, dtype_name, find_library, is_integer, scalars
 from ..._backends import check_row_indices
+from ..._containers.sparse import SparseRows, as_row_indices, listed_indices
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Deferred
-from ..._libraries import Array, describe, dtype_name, find_library, is_integer
-from ..._sparse import SparseRows, as_row_indices, listed_indices
 from .. import ops
 from ..backward import Total
 from ..graph import Flow, Memory
@@ -41,7 +40,7 @@ def checked_ids(name: str, ids: Any, like: Array, height: int, padding: int | No
         shape, flat = tuple(ids.shape), library.xp.reshape(ids, (-1,))
     flat, kept = library.astype(flat, library.widest("int", library.device(flat)), copy=True), None
     if padding is not None:
-        kept = flat != _scalars.integer("the id to skip", padding, -(2**63), 2**63 - 1)
+        kept = flat != scalars.integer("the id to skip", padding, -(2**63), 2**63 - 1)
         flat = library.xp.where(kept, flat, 0)
     check_row_indices(flat, height, name)
     return Ids(flat, shape, kept)

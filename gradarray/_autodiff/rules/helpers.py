@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import array_api_compat
 
+from ..._arrays import FLOATS, PRECISIONS, Array, Library, find_library
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import FLOATS, PRECISIONS, Array, Library, find_library
 from .. import ops
 from ..graph import Pull
 from ..traced import Traced, library_for, plain

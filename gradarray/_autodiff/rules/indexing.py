@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays import Array, dtype_name, find_library, is_integer
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array, dtype_name, find_library, is_integer
 from .. import ops, writes
 from ..primitive import in_one_library
 from ..traced import Traced, holds_traced, library_for

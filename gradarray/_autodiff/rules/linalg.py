@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import Array
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Decomposition, Primitive, in_work_dtype

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import Array
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive, in_work_dtype

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import Array
 from .. import ops
 from ..graph import Pull
 from ..primitive import Primitive, Rule, in_work_dtype

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import Array
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive

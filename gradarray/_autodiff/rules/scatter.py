@@ -5,10 +5,10 @@ Gradients are scattered straight into the operand's total, so the cost is that o
 
 from typing import Any, NamedTuple, Protocol
 
-from ..._entries import add_into
+from ..._arrays import Array, dtype_name
+from ..._containers.entries import add_into
+from ..._containers.sparse import SparseRows
 from ..._ext.tape import Deferred
-from ..._libraries import Array, dtype_name
-from ..._sparse import SparseRows
 from .. import ops
 from ..backward import Total, overwritable
 from ..graph import Flow, Memory

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..._libraries import Array
+from ..._arrays import Array
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..._libraries import Array
+from ..._arrays import Array
 from .. import ops
 from ..graph import Flow
 from ..primitive import Primitive, like_tuple

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays import NUMPY, Array
 from ..._errors import InvalidArgumentError
-from ..._libraries import NUMPY, Array
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive, Variadic, in_one_library

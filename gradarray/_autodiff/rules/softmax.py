@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import _scalars
+from ..._arrays import FLOATS, Array, find_library, scalars
 from ..._backends import backend_for
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
-from ..._libraries import FLOATS, Array, find_library
 from .. import ops
 from ..graph import Memory, Pull
 from ..primitive import Primitive, in_work_dtype, record
@@ -157,7 +156,7 @@ def cross_entropy(
         1.3863
     """
     check_reduction(reduction)
-    smoothing = _scalars.in_range("label_smoothing", label_smoothing, 0, 1, include_high=True)
+    smoothing = scalars.in_range("label_smoothing", label_smoothing, 0, 1, include_high=True)
     logits = floating("logits", logits)
     axis = axis_in(axis, logits.ndim)
     usual = axis == 1 and reduction != "none" and ignore_index is None and not smoothing

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._libraries import Array, Library, array_types, library_of
+from ..._arrays import Array, Library, array_types, library_of
 from ..primitive import like_tuple
 from ..rules.scatter import copy_of
 from ..traced import Traced, map_parts, map_traced, plain, snapshot

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from ..._arrays import Library, find_library
 from ..._errors import InvalidArgumentError
-from ..._libraries import Library, find_library
 from .. import ops
 from ..rules.helpers import standard_namespace
 from ..traced import holds_traced, library_for

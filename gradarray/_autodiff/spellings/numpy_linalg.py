@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._libraries import Array
+from ..._arrays import Array
 from .. import ops
 from ..refusals import no_rule
 from ..rules import einsum as contractions

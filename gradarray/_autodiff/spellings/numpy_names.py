@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array
 from .. import ops
 from ..refusals import no_rule
 from ..rules import activations, elementwise

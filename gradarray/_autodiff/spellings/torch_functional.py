@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array
 from .. import ops
 from ..refusals import no_rule
 from ..rules import activations, softmax

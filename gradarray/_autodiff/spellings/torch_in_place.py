@@ -5,8 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from ..._arrays import Array
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array
 from .. import ops, writes
 from ..refusals import call_rule
 from ..traced import Traced, plain

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ..._libraries import Array
+from ..._arrays import Array
 from .. import ops
 from ..primitive import Primitive
 from ..refusals import call_rule

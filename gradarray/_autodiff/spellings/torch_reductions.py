@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..._libraries import Array
+from ..._arrays import Array
 from .. import ops
 from ..refusals import call_rule
 from ..rules import softmax

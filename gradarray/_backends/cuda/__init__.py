@@ -7,10 +7,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ..._libraries import Array, library_of
+from ..._arrays import Array, library_of
 from ..interface import DenseBatch, GroupedRows, Number, RowAdagradWork, Rule, Scaling, Targets
 from ..portable import PORTABLE, PortableBackend
-from ..portable_lbfgs import PortableVectors
+from ..portable.lbfgs import PortableVectors
 from ..row_indices import check_row_indices
 from ..survey import selected, with_gradients
 from . import dense, launcher

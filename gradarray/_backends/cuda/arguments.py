@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._libraries import Array, dtype_name, library_of
+from ..._arrays import Array, dtype_name, library_of
 from ..interface import Scaling
 
 THREADS = 256

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
+from ..._arrays import FLOATS, Array, dtype_name, library_of, work_dtype
 from .. import survey
 from ..cpu import variant_of
 from ..interface import Rule, Scaling, Targets

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ... import _ext
+from ..._arrays import Array, library_of
 from ..._errors import InvalidArgumentError
-from ..._libraries import Array, library_of
 from .arguments import THREADS
 
 Launch: TypeAlias = Callable[..., None]

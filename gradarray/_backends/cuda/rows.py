@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..._libraries import FLOATS, Array, dtype_name, library_of, work_dtype
+from ..._arrays import FLOATS, Array, dtype_name, library_of, work_dtype
 from ..interface import GroupedRows, RowAdagradWork, Scaling
 from . import arguments, launcher
 from .arguments import KINDS, SPAN, THREADS, WARP, address, blocks_for

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..._libraries import Array
+from ..._arrays import Array
 from .. import survey
-from ..portable_lbfgs import Box, PortableVectors
+from ..portable.lbfgs import Box, PortableVectors
 from . import arguments, launcher
 from .arguments import VECTOR_BLOCK, VECTORS, blocks_for
 from .dense import contiguous_copy

@@ -1,6 +1,6 @@
 """What an L-BFGS iteration does besides finding its direction, each in one pass.
 
-`_backends/portable_lbfgs.py` says what each function computes. A bound is a vector, or a single
+`_backends/portable/lbfgs.py` says what each function computes. A bound is a vector, or a single
 value that holds for every variable.
 """
 

@@ -1,0 +1,1 @@
+"""Trees, parameters, sparse rows, gradients, their norms, and state by name."""

@@ -1,0 +1,49 @@
+"""One norm over many gradients, and the factor that clips it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._arrays import Array, library_of, on_device_of
+from .._backends import Number, backend_for, combine_norms
+from .entries import Entry, merged_entry, values_of
+from .parameters import grouped
+
+
+def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
+    arrays = [values_of(merged_entry(name, entry)) for name, entry in entries.items()]
+    norms = []
+    for group in grouped(arrays, place_of).values():
+        with on_device_of(group[0]):
+            norms.append(backend_for(*group).norm(group, order))
+    return total_norm(norms, order)
+
+
+def place_of(array: Array) -> tuple[str, str]:
+    """Arrays with one place can meet in one operation."""
+    library = library_of(array)
+    return library.name, str(library.device(array))
+
+
+def total_norm(norms: Sequence[Number], order: float = 2) -> Number:
+    """The norm of the whole from those of its parts, left on the device if they share one."""
+    if len(norms) == 1:
+        return norms[0]
+    places = {None if isinstance(norm, float) else place_of(norm) for norm in norms}
+    if len(places) == 1 and None not in places:
+        with on_device_of(norms[0]):
+            stacked = library_of(norms[0]).xp.stack(list(norms))
+            return backend_for(stacked).norm([stacked], order)
+    return combine_norms([float(norm) for norm in norms], order)
+
+
+def clip_factor(norm: Any, max_norm: float) -> Number:
+    """`min(1, max_norm / norm)`, which is NaN for a NaN norm."""
+    if max_norm == math.inf:
+        return 1.0
+    if isinstance(norm, float):
+        return 1.0 if norm <= max_norm else max_norm / norm
+    xp = library_of(norm).xp
+    with on_device_of(norm):
+        one = xp.ones_like(norm)
+        return xp.where(norm <= max_norm, one, max_norm / xp.where(norm == 0, one, norm))

@@ -1,0 +1,222 @@
+"""The gradient of some rows of a table."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import (
+    FLOATS,
+    HALVES,
+    Array,
+    describe,
+    dtype_name,
+    find_library,
+    is_integer,
+    library_of,
+    on_device_of,
+)
+from .._backends import GroupedRows, backend_for, check_row_indices
+from .._errors import InvalidArgumentError, QuantizedGradientError
+
+
+class SparseRows:
+    """The gradient of some rows: `values[i]` belongs to row `indices[i]` of an array of `shape`.
+
+    Repeated indices mean their sum. Nothing is copied or read on construction; an index outside
+    `[0, shape[0])` raises `RowIndexError` when the rows are used, before anything is written.
+
+    Args:
+        indices: A 1-D integer array in the library and on the device of `values`, or a list.
+        values: An array of shape `(len(indices), *shape[1:])`.
+        shape: The shape of the dense gradient, 1-D or more.
+
+    Example:
+        >>> ga.SparseRows([2, 0, 2], np.array([1.0, 5.0, 2.0]), (3,)).to_dense()
+        array([5., 0., 3.])
+    """
+
+    # For rows from `_rounded_to`, `_exact` holds the float32 values and the 16-bit dtype, and
+    # `_values` is None until it is asked for.
+    __slots__ = ("_exact", "_indices", "_shape", "_values")
+
+    def __init__(self, indices: Array | Sequence[int], values: Array, shape: Sequence[int]) -> None:
+        try:
+            shape = tuple(map(operator.index, shape))
+        except TypeError:
+            raise InvalidArgumentError(
+                f"shape must be a tuple of integers, got {shape!r}"
+            ) from None
+        if not shape or min(shape) < 0:
+            raise InvalidArgumentError(f"shape needs one or more sizes, none negative; got {shape}")
+        library = find_library(values)
+        if library is None or library.is_sparse(values):
+            raise InvalidArgumentError(f"values must be a dense array, got {type(values).__name__}")
+        rows = as_row_indices(indices, values)
+        expected = (rows.shape[0], *shape[1:])
+        if tuple(values.shape) != expected:
+            raise InvalidArgumentError(
+                f"values must have shape {expected} for {expected[0]} rows of an array of shape "
+                f"{shape}, got {tuple(values.shape)}"
+            )
+        self._indices, self._values, self._shape = rows, values, shape
+        self._exact: tuple[Array, str] | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        # Pickles from the first release have no `_exact`.
+        for slot in SparseRows.__slots__:
+            setattr(self, slot, state[1].get(slot))
+
+    @property
+    def indices(self) -> Array:
+        """The row of each entry of `values`."""
+        return self._indices
+
+    @property
+    def values(self) -> Array:
+        """The rows' gradients."""
+        if self._values is None and self._exact is not None:
+            self._values = _rounded(*self._exact)
+        return self._values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the dense gradient."""
+        return self._shape
+
+    def coalesce(self) -> "SparseRows":
+        """The same gradient in new arrays, with each row once, in increasing order."""
+        return self._merged()._rounded_to(self._dtype_name())
+
+    def to_dense(self) -> Array:
+        """The same gradient as a new array of `shape`."""
+        merged = self._merged()
+        library, dtype = library_of(merged.values), self._dtype_name()
+        dense = library.zeros(self._shape, dtype, library.device(merged.values))
+        return library.put_rows(dense, merged.indices, library.astype(merged.values, dtype))
+
+    def __repr__(self) -> str:
+        return (
+            f"SparseRows({self._indices.shape[0]} rows of shape {self._shape}, "
+            f"{self._dtype_name()}, {library_of(self._indices).name})"
+        )
+
+    def _dtype_name(self) -> str:
+        return dtype_name(self._values) if self._exact is None else self._exact[1]
+
+    def _rounded_to(self, dtype: str) -> "SparseRows":
+        """The same rows in `dtype`. Behind a 16-bit one, float32 values are kept, not copied."""
+        values = self._unrounded().values
+        if dtype not in HALVES or dtype_name(values) != "float32":
+            return SparseRows(self._indices, library_of(values).astype(values, dtype), self._shape)
+        rows = SparseRows(self._indices, values, self._shape)
+        rows._values, rows._exact = None, (values, dtype)
+        return rows
+
+    def _unrounded(self) -> "SparseRows":
+        """The rows to compute with: the float32 ones, unless the caller has edited `values`."""
+        if self._exact is None:
+            return self
+        values, dtype = self._exact
+        if self._values is not None:
+            library = library_of(values)
+            # Selecting, where an `if` would do on the host, spares a wait for a device.
+            with np.errstate(all="ignore"), library.selecting(values):
+                shown, current = map(library.widen, (_rounded(values, dtype), self._values))
+                same = library.xp.all(_bits(shown) == _bits(current))
+                values = library.xp.where(same, values, current)
+        return SparseRows(self._indices, values, self._shape)
+
+    def _check_indices(self, label: str) -> None:
+        check_row_indices(self._indices, self._shape[0], label)
+
+    def _grouped(self, label: str, *companions: Array) -> GroupedRows:
+        """Check the indices and find the repeats, on a backend that serves `companions` too."""
+        values = self._unrounded().values
+        check_float(label, values)
+        backend = backend_for(values, self._indices, *companions)
+        with on_device_of(values):
+            return backend.group_rows(self._indices, values, self._shape[0], label)
+
+    def _merged(self, label: str = "SparseRows") -> "SparseRows":
+        """Like `coalesce`, but sums of 16-bit values stay float32."""
+        rows = self._grouped(label)
+        with on_device_of(rows.values):
+            indices, values = rows.backend.merge_rows(rows)
+        return SparseRows(indices, values, self._shape)
+
+
+def _rounded(values: Array, dtype: str) -> Array:
+    """Values in 16 bits. One that underflows becomes -0, so that writing 0 over it is noticed."""
+    library = library_of(values)
+    with np.errstate(all="ignore"), library.selecting(values):
+        underflows = (library.widen(library.astype(values, dtype)) == 0) & (values > 0)
+        return library.astype(library.xp.where(underflows, -values, values), dtype)
+
+
+def _bits(values: Array) -> Array:
+    # Every library with 16-bit floats has `view`.
+    return values.view(library_of(values).dtype("int32"))
+
+
+def check_float(label: str, values: Array) -> None:
+    """Refuse a gradient that is not of a supported floating dtype."""
+    dtype = dtype_name(values)
+    if dtype in FLOATS:
+        return
+    if (
+        dtype == "bool"
+        or is_integer(dtype)
+        or dtype.startswith(("qint", "quint", "float8", "float4"))
+    ):
+        raise QuantizedGradientError(
+            f"{label} must be floating point, got {dtype}; dequantize or convert it first"
+        )
+    raise InvalidArgumentError(
+        f"{label} must be float16, bfloat16, float32 or float64, got {dtype}"
+    )
+
+
+def from_torch_sparse(label: str, tensor: Any) -> SparseRows | Array:
+    """A sparse COO tensor's rows, not copied. One that is sparse in its columns becomes dense."""
+    if not tensor.is_sparse:
+        raise InvalidArgumentError(f"{label} must be dense or sparse COO, got {tensor.layout}")
+    tensor = tensor.detach()
+    if tensor.sparse_dim() != 1:
+        return tensor.to_dense()
+    return SparseRows(tensor._indices()[0], tensor._values(), tensor.shape)
+
+
+def listed_indices(indices: Any) -> np.ndarray:
+    try:
+        return np.asarray(indices)
+    except ValueError:
+        raise InvalidArgumentError("nested lists of indices must have equal lengths") from None
+
+
+def as_row_indices(indices: Any, values: Array) -> Array:
+    library = library_of(values)
+    device = library.device(values)
+    if isinstance(indices, list | tuple | range):
+        listed = listed_indices(indices) if len(indices) else np.zeros(0, np.int64)
+        if is_integer(listed.dtype.name):
+            # Clipping keeps a huge index out of range where the library's integers are narrow.
+            dtype = library.widest("int", device)
+            bounds = np.iinfo(dtype)
+            return as_row_indices(
+                library.asarray(listed.clip(bounds.min, bounds.max), dtype, device), values
+            )
+        indices = listed
+    if find_library(indices) is None:
+        raise InvalidArgumentError(f"indices must be an array, got {type(indices).__name__}")
+    if indices.ndim != 1 or not is_integer(dtype_name(indices)):
+        raise InvalidArgumentError(
+            f"indices must be 1-D integers, got {dtype_name(indices)} of shape "
+            f"{tuple(indices.shape)}"
+        )
+    if library_of(indices) is not library or library.device(indices) != device:
+        raise InvalidArgumentError(
+            f"indices must be {describe(values)}, as the values are; got {describe(indices)}"
+        )
+    return indices
