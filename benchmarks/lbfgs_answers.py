@@ -11,7 +11,7 @@ import numpy as np
 
 import gradarray as ga
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "lbfgs"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "solvers"))
 import problems
 
 

@@ -21,7 +21,7 @@ from snapshots import assert_same, snapshot
 
 import gradarray as ga
 
-VERSION_1 = Path(__file__).parent / "fixtures" / "checkpoint_v1.safetensors"
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "checkpoint_v1.safetensors"
 
 
 @pytest.fixture
