@@ -120,6 +120,8 @@ class LBFGS(ParameterOwner, Stateful):
                 self._write(point)
             return split_pair(closure(self._params.tree), "the closure")
 
+        # Immutable parameters are replaced by each step, and by loading a checkpoint.
+        packing.params = self._params
         it = Iterate(packing, progress.history, evaluate)
         iterations_before = progress.iterations
         try:
