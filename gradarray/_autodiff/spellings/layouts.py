@@ -14,7 +14,7 @@ import numpy as np
 from ..._arrays import Array, Library, array_types, library_of
 from ..primitive import like_tuple
 from ..rules.scatter import copy_of
-from ..traced import Traced, map_parts, map_traced, plain, snapshot
+from ..traced import Traced, map_traced, plain, snapshot
 from ..writes import template_of
 
 
@@ -47,7 +47,8 @@ def laid_out_as_by(native: Callable[..., Any], args: Any, kwargs: Any, result: A
     if (wanted := _learnt.get(key)) is None:
         if len(_learnt) >= _MOST_CALLS:
             _learnt.clear()
-        wanted = _learnt[key] = _observed(native, args, kwargs, library)
+        if wanted := _observed(native, args, kwargs, library):
+            _learnt[key] = wanted
     if len(wanted) != len(results):
         return result
     fitted = [_fitted(y, new, library) for y, new in zip(results, wanted, strict=True)]
@@ -68,7 +69,7 @@ def _kind(value: Any, library: Library) -> Any:
         # Axes and counts of dimensions matter, but not lengths.
         return max(-8, min(value, 8))
     is_choice = isinstance(value, str | bool | type | np.dtype) or type(value).__module__ == "torch"
-    return value if is_choice else type(value)
+    return type(value), value if is_choice else None
 
 
 @functools.lru_cache(4096)
@@ -99,8 +100,8 @@ def _observed(native: Any, args: Any, kwargs: Any, library: Library) -> list[_Ne
     if native is np.einsum and not kwargs.get("optimize"):
         # This can take far longer than our own. Two elements along each axis show the layout.
         args = [x[(slice(2),) * x.ndim] if getattr(x, "ndim", 0) else x for x in args]
-    operands: list[Any] = []
-    map_parts(lambda part: operands.append(part) or part, (args, kwargs))  # type: ignore[func-returns-value]
+    given = (*args, *kwargs.values())
+    operands = [x for item in given for x in (item if type(item) in (tuple, list) else [item])]
     try:
         with warnings.catch_warnings(action="ignore"):
             result = native(*args, **kwargs)
