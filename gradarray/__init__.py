@@ -1,10 +1,9 @@
 """Gradients and optimizers for NumPy, CuPy, torch and any other Array API library."""
 
-import dis as _dis
 import importlib as _importlib
-import sys as _sys
 import typing as _typing
 
+from . import _compat
 from ._backends.runtime import RuntimeInfo as RuntimeInfo
 from ._backends.runtime import runtime_info as runtime_info
 from ._backends.runtime import set_backend as set_backend
@@ -12,8 +11,6 @@ from ._backends.runtime import set_num_threads as set_num_threads
 from ._containers.gradients import Gradients as Gradients
 from ._containers.parameters import Parameters as Parameters
 from ._containers.sparse import SparseRows as SparseRows
-
-# The imports below are the one list of public names. `X as X` tells type checkers that X is one.
 from ._errors import CheckpointError as CheckpointError
 from ._errors import GradArrayError as GradArrayError
 from ._errors import GradientMismatchError as GradientMismatchError
@@ -30,6 +27,9 @@ from ._errors import ValidationError as ValidationError
 
 __version__ = "0.1.0"
 
+_compat.keep_pickled_names(Gradients, Parameters, SparseRows)
+
+# `X as X` tells type checkers that X is public. At run time, the table below stands for these.
 if _typing.TYPE_CHECKING:
     from ._autodiff import Tape as Tape
     from ._autodiff import array_namespace as array_namespace
@@ -68,29 +68,34 @@ if _typing.TYPE_CHECKING:
     from ._solvers import StopReason as StopReason
     from ._solvers import minimize as minimize
 else:
-
-    def _modules_by_name(code: _typing.Any) -> dict[str, str]:
-        """What this file imports with `from`, read from its bytecode so that none of it runs."""
-        found = {}
-        for instruction in _dis.get_instructions(code):
-            if instruction.opname == "IMPORT_NAME":
-                module = instruction.argval
-            elif instruction.opname == "IMPORT_FROM":
-                found[instruction.argval] = f"{__name__}.{module}"
-        return found
-
-    _MODULE_OF = _modules_by_name(_sys._getframe().f_code)
-    __all__ = sorted(_MODULE_OF)
+    _LAZY = {
+        "_autodiff": """Tape array_namespace check_grads cross_entropy custom_vjp embedding
+            embedding_bag gelu grad log_softmax logsumexp relu sigmoid softmax softplus
+            stop_gradient value_and_grad vjp""",
+        "_checkpoint": "load save",
+        "_optim.adagrad": "Adagrad",
+        "_optim.adam": "Adam AdamW",
+        "_optim.base": "Optimizer",
+        "_optim.combined": "CombinedOptimizer combine",
+        "_optim.lion": "Lion",
+        "_optim.loss_scaler": "LossScaler",
+        "_optim.rmsprop": "RMSprop",
+        "_optim.row_adagrad": "RowAdagrad",
+        "_optim.sgd": "SGD",
+        "_optim.step": "StepInfo",
+        "_solvers": "LBFGS Result StopReason minimize",
+    }
+    _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names.split()}
+    __all__ = sorted(
+        {*_MODULE_OF, *(n for n, v in globals().items() if n[0] != "_" and callable(v))}
+    )
 
     def __getattr__(name: str) -> object:
         """Import a part when it is first used, so that a program pays only for its own."""
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(name, getattr(_importlib.import_module(_MODULE_OF[name]), name))
+        module = _importlib.import_module(f".{_MODULE_OF[name]}", __name__)
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
-
-
-# This lets the pickles of earlier releases find the modules that have moved.
-_importlib.import_module("._compat", __name__)

@@ -1,5 +1,8 @@
 """What `import gradarray` loads at once, and what it leaves until first use."""
 
+import ast
+import inspect
+
 import pytest
 from processes import python
 
@@ -50,3 +53,11 @@ def test_threads_may_be_first_to_use_any_name_at_once():
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'Adamm'"):
         _ = ga.Adamm
+
+
+def test_type_checkers_see_the_same_names():
+    imports = (n for n in ast.walk(ast.parse(inspect.getsource(ga))) if type(n) is ast.ImportFrom)
+    assert (
+        sorted(alias.asname for node in imports if node.module for alias in node.names)
+        == ga.__all__
+    )

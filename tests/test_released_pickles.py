@@ -78,3 +78,9 @@ def test_a_pickle_may_be_the_first_to_import_the_package():
         print(type(opt).__name__, opt.params is params.tree)
     """
     assert python(code) == "LBFGS True"
+
+
+@pytest.mark.parametrize("name", ["Gradients", "Parameters", "SparseRows", "Result", "StopReason"])
+def test_classes_of_data_keep_the_names_by_which_torch_load_admits_them(name):
+    released = {"SparseRows": "_sparse", "Gradients": "_gradients", "Parameters": "_parameters"}
+    assert getattr(ga, name).__module__ == f"gradarray.{released.get(name, '_optim.lbfgs.result')}"

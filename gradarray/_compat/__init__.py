@@ -28,6 +28,16 @@ _MOVED = {
 }
 
 
+def keep_pickled_names(*classes: type) -> None:
+    """For classes of data, which `torch.load(weights_only=True)` admits by their exact names."""
+    old_names = {new: old for old, new in _MOVED.items()}
+    for kind in classes:
+        old = old_names[kind.__module__]
+        # `inspect` finds a class's source through its module.
+        sys.modules.setdefault(old, sys.modules[kind.__module__])
+        kind.__module__ = old
+
+
 class _MovedModules:
     """An import hook. It makes an old module, which only forwards, when a pickle asks for it."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from .._compat import keep_pickled_names
 from .._containers.tree import Tree
 
 
@@ -96,3 +97,6 @@ DIVERGING = _stalled(
     "x grows without limit while the loss levels off, so this is no minimum; "
     "try another start, bounds or a penalty",
 )
+
+
+keep_pickled_names(Result, StopReason)

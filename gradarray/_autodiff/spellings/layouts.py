@@ -44,7 +44,7 @@ def laid_out_as_by(native: Callable[..., Any], args: Any, kwargs: Any, result: A
         # A new vector can lie in only one way.
         return result
     key = native, _kind(args, library), tuple(kwargs), _kind(tuple(kwargs.values()), library)
-    if (wanted := _learnt.get(key)) is None:
+    if not (wanted := _learnt.get(key, [])):
         if len(_learnt) >= _MOST_CALLS:
             _learnt.clear()
         if wanted := _observed(native, args, kwargs, library):
