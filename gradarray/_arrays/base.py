@@ -287,7 +287,7 @@ class Library:
     # What derivative rules compute with, in the fewest passes. Floats are float32 or float64.
 
     def function(self, name: str) -> Callable[..., Any]:
-        """The standard's function of this dotted name, in a form that uploads no number."""
+        """The standard's function of this dotted name, in a form that never waits for a GPU."""
         return operator.attrgetter(name)(self.xp)
 
     def digest(self, x: Array) -> Array:

@@ -14,7 +14,7 @@ from .graph import WEAK, Edges, Flow, Kind, Memory, Node, Pull, kind_for
 from .traced import Traced, holds_traced, library_for, snapshot
 from .unchanged import Fingerprint, protected
 
-Rule: TypeAlias = Callable[..., Pull]
+DerivativeRule: TypeAlias = Callable[..., Pull]
 """`rule(result, *operands, **options)`. The tape keeps only what the returned pull refers to."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,7 +28,7 @@ class Primitive(Operation):
     Args:
         forward: The function on plain arrays, or its dotted name in the library's namespace.
         rules: One for each operand. It runs only if that operand is traced.
-        memory: What the pulls return.
+        memory: Whether the pulls return new arrays, which the backward pass may add to in place.
         flow: How the result depends on the operands.
         keeps: Whether a pull refers to a plain operand; by default, unless the flow is linear.
         moves: True if values are only moved, so that 16-bit ones need not be widened.
@@ -37,7 +37,7 @@ class Primitive(Operation):
     def __init__(
         self,
         forward: str | Callable[..., Any],
-        *rules: Rule,
+        *rules: DerivativeRule,
         memory: Memory = Memory.FRESH,
         flow: Flow = Flow.MIXED,
         keeps: bool | None = None,
@@ -45,7 +45,8 @@ class Primitive(Operation):
     ) -> None:
         super().__init__(forward)
         self.rules, self.memory, self.flow, self.moves = rules, memory, flow, moves
-        self.keeps = flow < Flow.LINEAR if keeps is None else keeps
+        self.keeps = flow in (Flow.MIXED, Flow.ELEMENTWISE) if keeps is None else keeps
+        # The compiled path serves only this class itself, and caches each library's function.
         self.simple, self.forward_in = type(self) is Primitive, {}
         self._name_or_function = forward
 
@@ -59,7 +60,10 @@ class Primitive(Operation):
         return self.forward_in.get(library) or self._forward(library)
 
     def _call_mixed(self, operands: Sequence[Any], options: dict[str, Any]) -> Any:
-        """The general case: several levels or dtypes, 16-bit values and Python floats."""
+        """The general case: several levels or dtypes, 16-bit values and Python floats.
+
+        A traced Python float is called weak, since it takes the dtype of the array that it meets.
+        """
         weak = all(map(_is_weak, operands))
         kinds = {x._node.kind if type(x) is Traced else None for x in operands}
         if not weak and len(kinds) > 1:

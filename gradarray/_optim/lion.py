@@ -60,6 +60,7 @@ class Lion(ElementwiseOptimizer):
         array([0.5, 2.5, 3. ])
     """
 
+    # The name that checkpoints store.
     _kind = "Lion"
 
     def __init__(

@@ -34,7 +34,7 @@ from ..rules.products import matmul, tensordot, vecdot
 from ..rules.sets import unique_all, unique_counts, unique_inverse, unique_values
 from . import linalg
 
-from ..rules.activations import sigmoid_of
+from ..rules.activations import logistic
 from ..rules.creation import adopt
 from ..rules.indexing import getitem, setitem
 from ..rules.reductions import sum_over

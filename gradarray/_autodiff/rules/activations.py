@@ -13,11 +13,11 @@ from .elementwise import elementwise, from_input, from_output
 from .helpers import floating
 from .selections import selection
 
-sigmoid_of = elementwise(
+logistic = elementwise(
     lambda x: library_for(x).sigmoid(x), from_output(lambda g, y: g * (y * (1 - y)))
 )
 _softplus = elementwise(
-    lambda x: library_for(x).softplus(x), from_input(lambda g, x: g * sigmoid_of(x))
+    lambda x: library_for(x).softplus(x), from_input(lambda g, x: g * logistic(x))
 )
 _where_nonzero: Primitive = selection(
     lambda g, y: backend_for(g).where_nonzero(g, y), lambda _, g, y: partial(_where_nonzero, y=y)
@@ -29,7 +29,7 @@ _normal_cdf = elementwise(
     lambda x: library_for(x).normal_cdf(x),
     from_input(lambda g, x: g * (ops.exp(x * x * -0.5) * (2 * math.pi) ** -0.5)),
 )
-_wide_sigmoid, _wide_softplus, _wide_relu = map(in_work_dtype, (sigmoid_of, _softplus, _relu))
+_wide_sigmoid, _wide_softplus, _wide_relu = map(in_work_dtype, (logistic, _softplus, _relu))
 
 
 def sigmoid(x: Array) -> Array:
@@ -84,4 +84,4 @@ def _gelu(x: Array, exact: bool) -> Array:
         return x * _normal_cdf(x)
     # The gate is 0 or 1 long before the cube would overflow.
     z, slope = ops.clip(x, -30.0, 30.0), math.sqrt(8 / math.pi)
-    return x * sigmoid_of(z * (z * z * (0.044715 * slope) + slope))
+    return x * logistic(z * (z * z * (0.044715 * slope) + slope))

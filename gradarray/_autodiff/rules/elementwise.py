@@ -10,21 +10,21 @@ from ..._arrays import Array
 from ..._ext.tape import left_factor_rule, right_factor_rule, sum_rule, tanh_rule
 from .. import ops
 from ..graph import Flow, Pull
-from ..primitive import Primitive, Rule
+from ..primitive import DerivativeRule, Primitive
 from ..traced import Traced, library_for, plain
 from ..writes import view
-from .helpers import identity, is_flat, nonzero_or_one, passes_gradient
+from .helpers import identity, nonzero_or_one, passes_gradient, zero_gradient
 
 Slope = Callable[[Array, Array], Array]
 
 elementwise = functools.partial(Primitive, flow=Flow.ELEMENTWISE)
 
 
-def from_input(slope: Slope) -> Rule:
+def from_input(slope: Slope) -> DerivativeRule:
     return lambda _, x: lambda g: slope(g, x)
 
 
-def from_output(slope: Slope) -> Rule:
+def from_output(slope: Slope) -> DerivativeRule:
     return lambda y, _: lambda g: slope(g, y)
 
 
@@ -34,6 +34,7 @@ def _same_values(name: str) -> Callable[[Array], Array]:
     return lambda x, /: view(same, x)
 
 
+# mypy needs the annotation on those that are used before they are defined.
 abs_ = elementwise("abs", from_input(lambda g, x: g * sign(plain(x))))
 acos = elementwise("acos", from_input(lambda g, x: -g / sqrt((1 - x) * (1 + x))))
 acosh = elementwise("acosh", from_input(lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1))))
@@ -59,11 +60,11 @@ square = elementwise("square", from_input(lambda g, x: g * (x + x)))
 tan = elementwise("tan", from_output(lambda g, y: g * (1 + y * y)))
 tanh = elementwise("tanh", tanh_rule)
 
-ceil, floor = elementwise("ceil", is_flat), elementwise("floor", is_flat)
-round_, trunc = elementwise("round", is_flat), elementwise("trunc", is_flat)
-rounded = elementwise(lambda x, decimals: x.round(decimals=decimals), is_flat)
-sign: Primitive = elementwise(lambda x: library_for(x).sign(x), is_flat)
-imag = elementwise("zeros_like", is_flat)
+ceil, floor = elementwise("ceil", zero_gradient), elementwise("floor", zero_gradient)
+round_, trunc = elementwise("round", zero_gradient), elementwise("trunc", zero_gradient)
+rounded = elementwise(lambda x, decimals: x.round(decimals=decimals), zero_gradient)
+sign: Primitive = elementwise(lambda x: library_for(x).sign(x), zero_gradient)
+imag = elementwise("zeros_like", zero_gradient)
 positive, conj, real = _same_values("positive"), _same_values("conj"), _same_values("real")
 
 add: Primitive = Primitive(operator.add, sum_rule, sum_rule, flow=Flow.LINEAR)
@@ -72,13 +73,16 @@ multiply: Primitive = elementwise(operator.mul, left_factor_rule, right_factor_r
 divide: Primitive = elementwise(
     operator.truediv, lambda z, x, y: lambda g: g / y, lambda z, x, y: lambda g: -g * z / y
 )
-floor_divide: Primitive = elementwise(operator.floordiv, is_flat, is_flat, keeps=False)
+floor_divide: Primitive = elementwise(operator.floordiv, zero_gradient, zero_gradient, keeps=False)
 remainder: Primitive = elementwise(
     operator.mod, passes_gradient, lambda z, x, y: lambda g: -g * (plain(x) // plain(y))
 )
-nextafter = elementwise("nextafter", passes_gradient, is_flat, keeps=False)
+nextafter = elementwise("nextafter", passes_gradient, zero_gradient, keeps=False)
 copysign = elementwise(
-    "copysign", lambda z, x, y: lambda g: g * sign(plain(x)) * sign(plain(z)), is_flat, keeps=False
+    "copysign",
+    lambda z, x, y: lambda g: g * sign(plain(x)) * sign(plain(z)),
+    zero_gradient,
+    keeps=False,
 )
 
 _undefined_slope = elementwise(
@@ -125,7 +129,7 @@ atan2 = elementwise(
 def _share_of_sum(x: Array, y: Array) -> Array:
     """exp(x) / (exp(x) + exp(y)), and a half where both are the same infinity."""
     alike = (plain(x) == plain(y)) & ops.isinf(add(plain(x), plain(y)))
-    return ops.sigmoid_of(ops.where(alike, 0.0, subtract(x, y)))
+    return ops.logistic(ops.where(alike, 0.0, subtract(x, y)))
 
 
 def _floats(x: Any, like: Array) -> Any:
@@ -202,5 +206,5 @@ def _xlogy_second_rule(_: Array, x: Array, y: Array) -> Pull:
     return pull
 
 
-# It takes float arrays of one shape.
+# Both operands must be float arrays of one shape.
 xlogy = elementwise(_xlogy, lambda z, x, y: lambda g: g * log(y), _xlogy_second_rule)

@@ -27,7 +27,7 @@ def passes_gradient(*_: Any, **__: Any) -> Pull:
     return identity
 
 
-def is_flat(*_: Any, **__: Any) -> Pull:
+def zero_gradient(*_: Any, **__: Any) -> Pull:
     """The rule of a function that is constant between its steps."""
     return ops.zeros_like
 

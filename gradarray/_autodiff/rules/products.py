@@ -10,7 +10,7 @@ from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
 from .. import ops
 from ..graph import Pull
-from ..primitive import Primitive, Rule, in_work_dtype
+from ..primitive import DerivativeRule, Primitive, in_work_dtype
 from ..traced import Traced, is_float, library_for, nodes_of, plain
 from ..unchanged import Fingerprint, protected_sparse
 from .helpers import axes_in, transpose
@@ -69,7 +69,7 @@ def _in_use(reached: Array, shape: tuple[int, ...], other_ndim: int, left: bool)
     return ops.reshape(lines, lines.shape[added:])
 
 
-def _factor_rule(left: bool) -> Rule:
+def _factor_rule(left: bool) -> DerivativeRule:
     def rule(_: Array, a: Array, b: Array) -> Pull:
         own, other = (a, b) if left else (b, a)
         shape, transposed = tuple(own.shape), _is_transposed(own)

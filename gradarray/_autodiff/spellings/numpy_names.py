@@ -29,7 +29,8 @@ def word_set(text: str) -> frozenset[str]:
 
 METADATA = frozenset({"itemsize", "nbytes", "strides", "flags"})
 
-# Their rules run NumPy's own function, or give views. The others' results are laid out afterwards.
+# These rules run NumPy's own function or give views, so their results need not be given its memory
+# layout afterwards. That only saves time: a new name need not be listed.
 DIRECT = word_set("""
     amax amin broadcast_to concat concatenate expand_dims matmul max mean min moveaxis permute_dims
     prod ravel reshape squeeze stack std sum swapaxes transpose var where
@@ -330,7 +331,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cbrt": elementwise.cbrt,
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
-    "expit": ops.sigmoid_of,
+    "expit": ops.logistic,
     "log_expit": lambda x: -activations.softplus(-x),
 }
 

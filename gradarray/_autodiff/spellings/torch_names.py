@@ -28,7 +28,8 @@ METADATA = frozenset(
     | {"is_complex", "new_empty", "new_ones", "new_zeros", "requires_grad"}
 )
 
-# Their rules run torch's own function, or give views. The others' results are laid out afterwards.
+# These rules run torch's own function or give views, so their results need not be given its memory
+# layout afterwards. That only saves time: a new name need not be listed.
 DIRECT = word_set("""
     amax amin broadcast_to cat detach expand matmul mean permute prod reshape squeeze stack sum t to
     transpose unbind unsqueeze view where __add__ __sub__ __mul__ __matmul__ __truediv__ add sub mul
@@ -147,7 +148,7 @@ def _logdet(x: Array) -> Array:
     return logarithm + plain(sign).log()
 
 
-_OWN: dict[str, Any] = {
+_FUNCTIONS: dict[str, Any] = {
     **{f"nn.functional.{name}": rule for name, rule in torch_functional.FUNCTIONS.items()},
     "relu": activations.relu,
     **REDUCTIONS,
@@ -205,8 +206,8 @@ _OWN: dict[str, Any] = {
 @functools.cache
 def function(name: str) -> Callable[..., Any] | None:
     """The rule for `torch.<name>` or for the method of that name, or None."""
-    if name in _OWN:
-        return _OWN[name]
+    if name in _FUNCTIONS:
+        return _FUNCTIONS[name]
     if name.startswith("special."):
         name = name.removeprefix("special.")
         return function("sigmoid" if name == "expit" else name)
