@@ -65,6 +65,7 @@ def reference(name):
     return globals().get(name) or getattr(torch.optim, name)
 
 
+# Every row of settings; below, each optimizer once, with its last row.
 every_option = pytest.mark.parametrize(
     ("name", "settings"),
     [

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 cdef enum:
     MAX_AXES = 8
 
-cdef enum Kind:
+cdef enum ElementType:
     ABSENT
     FLOAT16
     BFLOAT16
@@ -14,7 +14,7 @@ cdef enum Kind:
 
 cdef struct View:
     char* data
-    Kind kind
+    ElementType kind
     int itemsize
     int ndim
     bint aligned  # weights mapped from a safetensors file often are not

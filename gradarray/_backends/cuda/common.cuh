@@ -15,7 +15,7 @@ constexpr int THREADS = 256;
 constexpr i64 BLOCK_ELEMENTS = 8192;
 constexpr int PACKED = 4;  // elements in one wide load
 
-enum Kind { FLOAT32, FLOAT64, FLOAT16, BFLOAT16, INT8, INT16, INT32, INT64 };
+enum ElementType { FLOAT32, FLOAT64, FLOAT16, BFLOAT16, INT8, INT16, INT32, INT64 };
 
 // A build for the host brings its own.
 #ifdef __CUDACC__

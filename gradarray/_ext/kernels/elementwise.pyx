@@ -20,7 +20,7 @@ cdef struct Progress:
 
 
 cdef Progress advance(
-    const Rule* rule, const View* counter, Kind param, Kind gradient, int64_t stream
+    const Rule* rule, const View* counter, ElementType param, ElementType gradient, int64_t stream
 ) noexcept nogil:
     """Count a step. A negative `stream` means rounding to nearest."""
     cdef Progress progress

@@ -7,7 +7,7 @@ cdef struct Scale:
     double in_loop
 
 
-cdef inline Scale split_scale(double factor, Kind param, Kind gradient) noexcept nogil:
+cdef inline Scale split_scale(double factor, ElementType param, ElementType gradient) noexcept nogil:
     """Scale on load only where float arithmetic would lose the factor or the gradient."""
     cdef bint lossy = gradient == FLOAT64 or not FLT_MIN <= fabs(factor) <= FLT_MAX
     return Scale(factor, 1) if lossy and param != FLOAT64 else Scale(1, factor)
@@ -25,7 +25,7 @@ cdef inline uint32_t noise_key(int64_t stream, double step) noexcept nogil:
 
 
 cdef void round_stochastically(
-    float* tile, int64_t count, Kind kind, uint32_t key, int64_t first_index
+    float* tile, int64_t count, ElementType kind, uint32_t key, int64_t first_index
 ) noexcept nogil:
     """Move each value to one of its two 16-bit neighbours, the nearer being the likelier."""
     cdef uint32_t noise, dropped = 0xFFFF if kind == BFLOAT16 else 0x1FFF

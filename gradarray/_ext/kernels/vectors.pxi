@@ -10,7 +10,7 @@ cdef enum:
 
 
 cdef struct Space:
-    Kind kind
+    ElementType kind
     int64_t size
     int64_t blocks
     int64_t per_block
