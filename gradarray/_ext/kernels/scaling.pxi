@@ -7,7 +7,9 @@ cdef struct Scale:
     double in_loop
 
 
-cdef inline Scale split_scale(double factor, ElementType param, ElementType gradient) noexcept nogil:
+cdef inline Scale split_scale(
+    double factor, ElementType param, ElementType gradient
+) noexcept nogil:
     """Scale on load only where float arithmetic would lose the factor or the gradient."""
     cdef bint lossy = gradient == FLOAT64 or not FLT_MIN <= fabs(factor) <= FLT_MAX
     return Scale(factor, 1) if lossy and param != FLOAT64 else Scale(1, factor)

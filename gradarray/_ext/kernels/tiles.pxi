@@ -12,7 +12,8 @@ from libc.stdlib cimport llabs
 
 from gradarray._ext.threads cimport run_blocks
 from gradarray._ext.views cimport (
-    ABSENT, BFLOAT16, FLOAT16, FLOAT32, FLOAT64, MAX_AXES, SIGNED, UNSIGNED, ElementType, View, Views,
+    ABSENT, BFLOAT16, FLOAT16, FLOAT32, FLOAT64, MAX_AXES, SIGNED, UNSIGNED, ElementType, View,
+    Views,
     any_overlap, is_float, mark_written, same_shape, view_of,
 )
 
