@@ -105,6 +105,9 @@ class TorchLibrary(Library):
     def astype(self, array: Array, dtype: str, *, copy: bool = False) -> Array:
         return self.detach(array).to(self.dtype(dtype), copy=copy)
 
+    def copy(self, array: Array) -> Array:
+        return self.detach(array).clone()
+
     def take_rows(self, table: Array, indices: Array) -> Array:
         table = self.detach(table)
         # index_select is the faster, but may first copy a table that is not contiguous.

@@ -109,7 +109,7 @@ def call_torch_name(
             raise would_drop(f"writing into a plain tensor ({name})")
         return call(label, torch_in_place.rule(name), None, args, kwargs)
     rule = torch_names.method(name) if method else torch_names.function(name)
-    return call(label, rule, None if name in torch_names.DIRECT else native, args, kwargs)
+    return call(label, rule, None if torch_names.is_direct(name) else native, args, kwargs)
 
 
 def attribute(x: Traced, name: str) -> Any:

@@ -32,8 +32,8 @@ METADATA = frozenset(
 # layout afterwards. That only saves time: a new name need not be listed.
 DIRECT = word_set("""
     amax amin broadcast_to cat detach expand matmul mean permute prod reshape squeeze stack sum t to
-    transpose unbind unsqueeze view where __add__ __sub__ __mul__ __matmul__ __truediv__ add sub mul
-    div nn.functional.relu nn.functional.linear nn.functional.cross_entropy
+    transpose unbind unsqueeze view where __matmul__
+    nn.functional.relu nn.functional.linear nn.functional.cross_entropy
     contiguous expand_as flatten ravel select type_as view_as
 """)
 
@@ -223,6 +223,14 @@ def function(name: str) -> Callable[..., Any] | None:
     if short in _RENAMED or short in _STANDARD.split():
         return rule and _with_torch_keywords(name, rule)
     return None
+
+
+@functools.cache
+def is_direct(name: str) -> bool:
+    """Whether the rule's result already lies in memory as torch's does."""
+    short = name.strip("_")
+    is_primitive = isinstance(getattr(ops, _RENAMED.get(short, short), None), Primitive)
+    return name in DIRECT or (is_primitive and name not in _FUNCTIONS)
 
 
 def method(name: str) -> Callable[..., Any] | None:
