@@ -66,7 +66,7 @@ class NumPyLibrary(NumPyLike):
         return isinstance(x, mmap.mmap | memoryview)
 
     def checksum(self, x: Array) -> float:
-        # BLAS takes a quarter of the time that a sum does.
+        # A dot product goes to BLAS, which a sum does not.
         flat = x.ravel("K")
         return float(flat.dot(flat))
 
