@@ -44,6 +44,18 @@ class Layout(NamedTuple):
     strides: tuple[int, ...]
     itemsize: int
 
+    def bounds(self, period: int = 0) -> tuple[int, int]:
+        """The lowest address and the one past the end, without axes that step by periods."""
+        low, high = self.address, self.address + self.itemsize
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if period and stride % period == 0:
+                continue
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return low, high
+
     def is_contiguous(self, first_axis: int = 0) -> bool:
         """Whether the axes from `first_axis` on lie in C order without gaps."""
         expected = self.itemsize
@@ -157,9 +169,8 @@ class Library:
         ours, theirs = self.layout(result), self.layout(x)
         if ours is None or theirs is None or 0 in ours.shape:
             return False
-        steps = [(size - 1) * stride for size, stride in zip(*theirs[1:3], strict=True)]
-        low, high = sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
-        return low <= ours.address - theirs.address <= high
+        low, high = theirs.bounds()
+        return low <= ours.address < high
 
     def version(self, x: Array) -> int | None:
         """The library's count of writes to the array, if it keeps one."""

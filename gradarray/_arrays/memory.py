@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from .._errors import InvalidArgumentError
 from . import Array, Layout, dtype_name, library_of
-from .overlaps import bounds, entangled_groups, overlapping_pairs, overlaps_itself
+from .overlaps import entangled_groups, overlapping_pairs, overlaps_itself
 
 
 def identity(array: Array) -> Hashable:
@@ -56,7 +56,7 @@ class Footprint:
     """The address ranges of some arrays, for asking whether another array may lie in them."""
 
     def __init__(self, arrays: Iterable[Array]) -> None:
-        spans = sorted(map(bounds, filter(None, map(_layout, arrays))))
+        spans = sorted(map(Layout.bounds, filter(None, map(_layout, arrays))))
         self._lows = [low for low, _ in spans]
         self._reach = list(itertools.accumulate((high for _, high in spans), max))
 
@@ -64,7 +64,7 @@ class Footprint:
         layout = _layout(array) if self._lows else None
         if layout is None:
             return False
-        low, high = bounds(layout)
+        low, high = layout.bounds()
         before = bisect.bisect_left(self._lows, high)
         return before > 0 and self._reach[before - 1] > low
 

@@ -24,19 +24,6 @@ _COMMON_STRIDES = 4
 Group = Mapping[str, Layout]
 
 
-def bounds(layout: Layout, period: int = 0) -> tuple[int, int]:
-    """An array's lowest address and the one past its end, without axes that step by periods."""
-    low, high = layout.address, layout.address + layout.itemsize
-    for size, stride in zip(layout.shape, layout.strides, strict=True):
-        if period and stride % period == 0:
-            continue
-        if stride < 0:
-            low += (size - 1) * stride
-        else:
-            high += (size - 1) * stride
-    return low, high
-
-
 def entangled_groups(layouts: Group) -> Iterator[Group]:
     """Groups of two or more arrays, such that any two which share memory are in one group."""
     pending = _split(layouts, 0)
@@ -52,7 +39,7 @@ def entangled_groups(layouts: Group) -> Iterator[Group]:
 
 def overlapping_pairs(group: Group, written: Container[str]) -> Iterator[tuple[str, str]]:
     """The pairs that share memory, and of which at least one is written."""
-    everyone = sorted((*bounds(layout), name) for name, layout in group.items())
+    everyone = sorted((*layout.bounds(), name) for name, layout in group.items())
     writers = [span for span in everyone if span[2] in written]
     for span in everyone:
         _, high, name = span
@@ -91,7 +78,7 @@ def _split(group: Group, period: int) -> list[Group]:
     """The runs of two or more arrays whose ranges meet, modulo `period` unless that is 0."""
     ranges = []
     for name, layout in group.items():
-        low, high = bounds(layout, period)
+        low, high = layout.bounds(period)
         start = low % period if period else low
         ranges.append((start, start + high - low, name))
     ranges.sort()

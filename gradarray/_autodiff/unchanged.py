@@ -183,12 +183,12 @@ def private_copy(array: Array, library: Library) -> Array:
     layout = None if library.is_dense(array) or not library.has_strides else library.layout(array)
     if layout is None or 0 in layout.shape or 0 in layout.strides:
         return library.copy(array)
-    offset, strides, span = _narrowed(layout)
+    offset, strides, span = _compacted(layout)
     flat = library.zeros((span,), library.dtype_name(array.dtype), library.device(array))
     return library.assign(library.strided(flat, offset, layout.shape, strides), array)
 
 
-def _narrowed(layout: Layout) -> tuple[int, tuple[int, ...], int]:
+def _compacted(layout: Layout) -> tuple[int, tuple[int, ...], int]:
     """The offset, strides and span, in elements, of that layout with gaps one element wide."""
     strides, offset, span, old_span = [0] * len(layout.shape), 0, 1, layout.itemsize
     for axis in sorted(range(len(strides)), key=lambda axis: abs(layout.strides[axis])):

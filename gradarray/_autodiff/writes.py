@@ -91,11 +91,10 @@ class Storage(StorageFields):
                 "cannot write to an array whose elements share memory (a broadcast or expanded "
                 "view); write to a copy of it"
             )
-        steps = [(size - 1) * stride for size, stride in zip(*layout[1:3], strict=True) if size]
-        self._origin = layout.address + sum(step for step in steps if step < 0)
-        self._span, self._line = sum(map(abs, steps)) // layout.itemsize + 1, None
-        blank = library.zeros((self._span,), dtype_name(original), library.device(original))
-        self.buffer = blank
+        self._origin, end = layout.bounds()
+        # An empty array has no range, but still gets a buffer.
+        self._span, self._line = max((end - self._origin) // layout.itemsize, 1), None
+        self.buffer = library.zeros((self._span,), dtype_name(original), library.device(original))
         # Later reads of a retained view come from the buffer, so its node must lie on their path.
         for template, values in [(original, self.original), *self.retained]:
             self.buffer = write_at(values, self.buffer, at=self._selection(template, WHOLE))

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import FLOATS, NUMPY, Array, Layout, Library, dtype_name, is_integer, library_of
 from .._arrays.memory import check_writable, layouts_of
-from .._arrays.overlaps import bounds, entangled_groups, overlapping_pairs
+from .._arrays.overlaps import entangled_groups, overlapping_pairs
 from .._containers.entries import Entry, check_entry, label_for, values_of
 from .._containers.gradients import Gradients
 from .._containers.parameters import Parameters, listing
@@ -70,7 +70,7 @@ def _holds(array: Array, saved: StoredArray) -> bool:
 
 def _check_agreement(group: Mapping[str, Layout], sources: Mapping[str, StoredArray]) -> None:
     """Rehearse the load of overlapping arrays in scratch memory, and see that none is undone."""
-    lows, highs = zip(*map(bounds, group.values()), strict=True)
+    lows, highs = zip(*map(Layout.bounds, group.values()), strict=True)
     origin = min(lows)
     scratch = np.empty(max(highs) - origin, np.uint8)
     views = {
