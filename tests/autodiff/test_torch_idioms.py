@@ -43,6 +43,13 @@ def detached_in_place(x):
     return (x * y).sum()
 
 
+def detached_without_grad_mode(x):
+    y = x * 2
+    with torch.no_grad():
+        y.detach_()
+    return (x * y).sum()
+
+
 def where_on_a_plain_tensor(x):
     return torch.tensor([0.0, 10, 20]).where(torch.tensor([True, False, False]), x).sum()
 
@@ -122,6 +129,7 @@ def reshaped_without_grad_mode(x):
         chained_through_a_view,
         copied_and_filled,
         detached_in_place,
+        detached_without_grad_mode,
         where_on_a_plain_tensor,
         constant_target,
         only_constants,

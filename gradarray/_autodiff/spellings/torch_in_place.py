@@ -24,7 +24,9 @@ def _assigned(x: Traced, value: Any, non_blocking: bool = False) -> Traced:
 def _detached(x: Traced) -> Traced:
     if x._storage is not None:
         raise InvalidArgumentError("detach_() of an array that has views; write x = x.detach()")
-    return _assigned(x, plain(x))
+    # With grad mode off a write would keep the history, which is what this must drop.
+    with sys.modules["torch"].enable_grad():
+        return _assigned(x, plain(x))
 
 
 def _requiring_grad(x: Traced, requires_grad: bool = True) -> Traced:
