@@ -3,9 +3,9 @@
      ga_NAME_f32 and ga_NAME_f64, for exp, expm1, log, log1p, tanh, sigmoid, softplus, logaddexp,
      pow, sin and cos
 
-   They are within 3 ulp, and treat zeros, denormals, infinities and NaN as C's functions do, but
-   leave arbitrary floating-point exception flags. They need -fno-trapping-math to vectorise, and
-   -ffast-math breaks them. GCC and Clang only.
+   They are within 3 ulp, except where logaddexp cancels against a negative argument. They treat
+   zeros, denormals, infinities and NaN as C's functions do, but raise arbitrary floating-point
+   flags. They need -fno-trapping-math to vectorise; -ffast-math breaks them. GCC and Clang only.
 
    This file includes itself once for double and once for float. */
 #ifndef GRADARRAY_VECTOR_MATH_H
@@ -141,14 +141,15 @@ GA_INLINE ga_real GA(sum_with_error)(ga_real a, ga_real b, ga_real *low) {
     return sum;
 }
 
-/* Horner's rule on the even and the odd terms side by side, which halves the latency. */
+/* Horner's rule on the even and the odd terms side by side, which halves the latency. It takes up
+   to ten terms: Clang unrolls the loop before it knows `count`, so the bound must be fixed. */
 GA_INLINE ga_real GA(polynomial)(ga_real x, const ga_real *terms, int count) {
-    ga_real square = x * x, last = terms[count - 1], other = terms[count - 2];
-    _Pragma("GCC unroll 8") for (int k = count - 3; k >= 0; k -= 2) {
-        last = GA(multiply_add)(last, square, terms[k]);
-        if (k > 0) other = GA(multiply_add)(other, square, terms[k - 1]);
-    }
-    return count % 2 ? GA(multiply_add)(other, x, last) : GA(multiply_add)(last, x, other);
+    ga_real sums[2];
+    sums[(count - 1) % 2] = terms[count - 1];
+    sums[count % 2] = terms[count - 2];
+    _Pragma("GCC unroll 8") for (int k = 7; k >= 0; k--)
+        if (k < count - 2) sums[k % 2] = GA(multiply_add)(sums[k % 2], x * x, terms[k]);
+    return GA(multiply_add)(sums[1], x, sums[0]);
 }
 
 /* Finds n and q with exp(x + low) = 2^n (1 + q). The lowest bits of `exponent` get n + offset. */
@@ -161,14 +162,16 @@ GA_INLINE ga_real GA(reduced_expm1)(ga_real x, ga_real low, int offset, ga_uint 
 }
 
 /* exp(x + low), for a small correction `low`. The power of two is applied in two halves, so that
-   the last product overflows or underflows just as the result should. */
+   the last product overflows or underflows just as the result should. At the lower limit both
+   halves are 0, which spares -inf and the like the time that an underflow takes. */
 GA_INLINE ga_real GA(exp_of_sum)(ga_real x, ga_real low) {
     ga_uint both;
-    ga_real q = GA(reduced_expm1)(GA(clamp)(x, GA_BIAS), low, 2 * GA_BIAS, &both);
+    ga_real q = GA(reduced_expm1)(GA(clamp)(x, 2 * GA_BIAS * GA(ln2)[0]), low, 2 * GA_BIAS, &both);
     ga_real half = GA(from_exponent)(both >> 1);
     return GA(multiply_add)(q, half, half) * GA(from_exponent)(both - (both >> 1));
 }
 
+/* Adding -0.0 changes nothing, so the compiler drops it, as it cannot with 0. */
 GA_INLINE ga_real GA(exp)(ga_real x) { return GA(exp_of_sum)(x, -0.0); }
 
 GA_INLINE ga_real GA(expm1)(ga_real x) {
@@ -197,30 +200,32 @@ GA_INLINE ga_real GA(sigmoid)(ga_real x) {
    2 atanh(s) = e (1 - s) atanh(s) / s. The bit added to e keeps the powers of s normal. */
 GA_INLINE ga_real GA(plus_softplus_tail)(ga_real base, ga_real x) {
     ga_real e = GA(exp)(-GA(magnitude)(x)), s = (e + GA_FLOAT(EPSILON) / 32) / (2 + e), z = s * s;
-    ga_real change = GA(multiply_add)(GA(multiply_add)(-s, z, z), GA_POLYNOMIAL(z, softplus_terms), -s);
+    ga_real series = GA_POLYNOMIAL(z, softplus_terms);
+    ga_real change = GA(multiply_add)(GA(multiply_add)(-s, z, z), series, -s);
     return base + GA(multiply_add)(e, change, e);
 }
 
 GA_INLINE ga_real GA(softplus)(ga_real x) { return GA(plus_softplus_tail)(x > 0 ? x : 0, x); }
 
 GA_INLINE ga_real GA(logaddexp)(ga_real a, ga_real b) {
-    return GA(plus_softplus_tail)(a > b ? a : b, a == b ? 0 : a - b);
+    ga_real result = GA(plus_softplus_tail)(a > b ? a : b, a - b);
+    return a == b ? a + (ga_real)0.6931471805599453 : result; /* a - b is NaN for infinities */
 }
 
 /* Finds n and f with x = 2^n (1 + f) and sqrt(1/2) <= 1 + f < sqrt(2), for a normal x > 0. */
 GA_INLINE ga_real GA(split_normal)(ga_real x, ga_real *n) {
     ga_uint start = GA(to_bits)(0.7071067811865476);
-    ga_uint bits = GA(to_bits)(x) + (GA(to_bits)(1) - start);
+    ga_uint bits = GA(to_bits)(x) + (GA(to_bits)(GA_INTEGERS) - start);
     ga_uint exponent = bits >> GA_FRACTION_BITS, fraction = bits & (GA(to_bits)(GA_FLOAT(MIN)) - 1);
-    *n = GA(from_bits)(exponent | GA(to_bits)(GA_INTEGERS)) - (GA_INTEGERS + GA_BIAS);
+    ga_real shift = GA_INTEGERS + GA_BIAS + GA_FRACTION_BITS;
+    *n = GA(from_bits)(exponent | GA(to_bits)(GA_INTEGERS)) - shift;
     return GA(from_bits)(fraction + start) - 1;
 }
 
-/* The same for a denormal x too. */
+/* The same for a denormal x too, which is normalised to an exponent field that is negative. */
 GA_INLINE ga_real GA(split)(ga_real x, ga_real *n) {
-    ga_real f = GA(split_normal)(x < GA_FLOAT(MIN) ? x * GA_INTEGERS : x, n);
-    *n -= x < GA_FLOAT(MIN) ? (ga_real)GA_FRACTION_BITS : 0;
-    return f;
+    ga_uint bits = GA(to_bits)(x * GA_INTEGERS) - ((ga_uint)GA_FRACTION_BITS << GA_FRACTION_BITS);
+    return GA(split_normal)(x < GA_FLOAT(MIN) ? GA(from_bits)(bits) : x, n);
 }
 
 /* n ln(2) + log(1 + f) + low, where s = f / (2 + f). It uses 2 s = f - s f, as f is exact. */
@@ -232,8 +237,8 @@ GA_INLINE ga_real GA(reduced_log)(ga_real n, ga_real f, ga_real s, ga_real low) 
 
 /* `ordinary` if x is positive and finite, and otherwise log(x). */
 GA_INLINE ga_real GA(log_limits)(ga_real x, ga_real ordinary) {
-    ga_real special = x == 0 ? -INFINITY : x < 0 ? NAN : x;
-    return (x > 0) & (x < INFINITY) ? ordinary : special;
+    ga_real special = x < 0 ? NAN : x == 0 ? -INFINITY : x;
+    return ((x > 0) & (x < INFINITY)) ? ordinary : special;
 }
 
 GA_INLINE ga_real GA(log)(ga_real x) {
@@ -272,12 +277,13 @@ GA_INLINE ga_real GA(pow)(ga_real x, ga_real y) {
     low = GA(multiply_add)(y, low, GA(product_error)(y, high, product));
     ga_real result = GA(exp_of_sum)(product, GA(magnitude)(product) < GA_BIAS ? low : 0);
 
+    /* A negative x keeps its sign if y is odd, and gives NaN if y is no integer. */
     ga_real count = GA(magnitude)(y), shift = count < GA_INTEGERS ? GA_INTEGERS : 0;
     ga_real even_shift = count < 2 * GA_INTEGERS ? 2 * GA_INTEGERS : 0;
     ga_real from_even = GA(magnitude)((count + even_shift) - even_shift - count);
     result = from_even == 1 ? GA(with_sign)(result, x) : result;
-    result = (x < 0) & (x > -INFINITY) & ((count + shift) - shift != count) ? NAN : result;
-    return (x == 1) | (y == 0) ? 1 : result;
+    result = ((x < 0) & (x > -INFINITY) & ((count + shift) - shift != count)) ? NAN : result;
+    return ((x == 1) | (y == 0)) ? 1 : y == 1 ? x : result;
 }
 
 /* sin(x + quarters pi / 2). Floats are reduced in double too: near a root many bits cancel. */
