@@ -40,9 +40,11 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import embedding_bag as embedding_bag
     from ._autodiff import gelu as gelu
     from ._autodiff import grad as grad
+    from ._autodiff import jvp as jvp
     from ._autodiff import log_softmax as log_softmax
     from ._autodiff import logsumexp as logsumexp
     from ._autodiff import relu as relu
+    from ._autodiff import remat as remat
     from ._autodiff import sigmoid as sigmoid
     from ._autodiff import softmax as softmax
     from ._autodiff import softplus as softplus
@@ -70,7 +72,7 @@ if _typing.TYPE_CHECKING:
 else:
     _LAZY = {
         "_autodiff": """Tape array_namespace check_grads cross_entropy custom_vjp embedding
-            embedding_bag gelu grad log_softmax logsumexp relu sigmoid softmax softplus
+            embedding_bag gelu grad jvp log_softmax logsumexp relu remat sigmoid softmax softplus
             stop_gradient value_and_grad vjp""",
         "_checkpoint": "load save",
         "_optim.adagrad": "Adagrad",

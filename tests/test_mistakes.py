@@ -24,7 +24,7 @@ MISTAKES = {
     "max_norm cannot be set on SGD": lambda: setattr(ga.SGD(TABLE), "max_norm", 1),
     "max_iter cannot be set on LBFGS": lambda: setattr(ga.LBFGS(TABLE), "max_iter", 1),
     "decay cannot be set": lambda: setattr(ga.combine(ga.RowAdagrad(TABLE)), "decay", 0.5),
-    "no argnums": lambda: ga.grad(np.dot, 1),
+    "write argnums=1": lambda: ga.grad(np.dot, 1),
     "being a NumPy scalar": lambda: ga.Adam({"mu": TABLE.mean()}),
     "pass named_parameters": lambda: ga.SGD(torch.nn.Linear(1, 1).parameters()).step({"w": TABLE}),
     "not a mask": lambda: ga.Parameters({"a": TABLE}, frozen={"a": False}),

@@ -9,6 +9,8 @@ which take plain and traced arrays alike, so the outer recording sees the inner 
 from . import spellings  # noqa: F401
 from .checking import check_grads
 from .custom import custom_vjp
+from .forward import jvp
+from .remat import remat
 from .rules.activations import gelu, relu, sigmoid, softplus
 from .rules.embedding import embedding, embedding_bag
 from .rules.softmax import cross_entropy, log_softmax, logsumexp, softmax
@@ -26,9 +28,11 @@ __all__ = [
     "embedding_bag",
     "gelu",
     "grad",
+    "jvp",
     "log_softmax",
     "logsumexp",
     "relu",
+    "remat",
     "sigmoid",
     "softmax",
     "softplus",

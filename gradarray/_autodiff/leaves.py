@@ -1,7 +1,7 @@
 """Turning the caller's tree into traced leaves, and the leaves' totals back into gradients."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,10 @@ class Argument:
         params = self._params
         return bool(params._trainable) or any(dtype_name(a) in FLOATS for a in params.values())
 
+    def is_bare(self, name: str) -> bool:
+        """Whether this leaf is a whole argument."""
+        return self.sources[name] is self.tree
+
     def trace(self, level: float, lock_free: bool = True) -> tuple[Tree, dict[str, Node]]:
         """The tree for the function to see, and the nodes of its trainable leaves by first name.
 
@@ -50,6 +54,29 @@ class Argument:
             return source if type(source) in (int, bool) else library_of(source).detach(source)
 
         return map_leaves(replace, self.tree), {name: leaf._node for name, leaf in traced.items()}
+
+
+class Arguments:
+    """Several arguments as one tuple. An array that is in two of them is not tied."""
+
+    def __init__(self, trees: Iterable[Parameters | Tree]) -> None:
+        self._each = list(map(Argument, trees))
+        self.tree = tuple(argument.tree for argument in self._each)
+
+    def has_floats(self) -> bool:
+        return all(argument.has_floats() for argument in self._each)
+
+    def is_bare(self, name: str) -> bool:
+        return "." not in name
+
+    def trace(self, level: float, lock_free: bool = True) -> tuple[Tree, dict[str, Node]]:
+        trees, nodes = [], {}
+        for position, argument in enumerate(self._each):
+            tree, own = argument.trace(level, lock_free)
+            trees.append(tree)
+            for name, node in own.items():
+                nodes[f"{position}" if argument.is_bare(name) else f"{position}.{name}"] = node
+        return tuple(trees), nodes
 
 
 def _stand_ins(leaves: dict[str, Any]) -> dict[str, Any]:

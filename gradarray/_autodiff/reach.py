@@ -5,6 +5,7 @@ times an infinite or NaN slope is NaN. So beside each gradient goes its reach: a
 nonzero at the elements on which the result depends. A zero that comes from arithmetic has reach.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._arrays import Array, work_dtype
@@ -17,9 +18,32 @@ if TYPE_CHECKING:
     from .backward import Total
 
 
+class Relay:
+    """A pull that passes the reach on itself: `function(g, total)`, with None if not following."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: Callable[[Any, "Total | None"], Any]) -> None:
+        self.function = function
+
+    def __call__(self, g: Any) -> Any:
+        return self.function(g, None)
+
+
+def pass_reach(source: "Total | None", target: "Total") -> None:
+    """Add the reach of one total to that of another of its shape. None reaches everything."""
+    if source is None or source.whole or source.reach is None:
+        target.whole = True
+    elif _needs_reach(target):
+        source.reach.densify()
+        _reach_of(target).add(source.reach.value, False)
+
+
 def follow(total: "Total", pull: Pull, target: "Total", handed_on: bool) -> Any:
     """Run one pull on the gradient in `total`, and pass the reach on to `target`."""
     node, g, reach = total.node, total.value, total.reach
+    if type(pull) is Relay:
+        return pull.function(g, total)
     if reach is not None:
         reach.densify()
     if node.flow >= Flow.LINEAR:

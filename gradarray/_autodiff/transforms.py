@@ -1,13 +1,14 @@
 """Functions that turn a function into its derivative."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from numbers import Number
 from typing import Any
 
-from .._arrays import Array, describe, find_library
+from .._arrays import Array, describe, find_library, scalars
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
@@ -15,7 +16,7 @@ from .._errors import InvalidArgumentError, NotDifferentiableError
 from . import ops
 from .backward import run_backward, unit_seed
 from .graph import Node
-from .leaves import Argument, densely, gradient_of
+from .leaves import Argument, Arguments, densely, gradient_of
 from .primitive import kept_too_long
 from .traced import Traced, map_traced, nodes_of, plain, snapshot
 from .unchanged import Fingerprint
@@ -24,15 +25,15 @@ from .writes import is_written
 # A call that starts inside another gets a higher level, in whichever thread it runs.
 _levels = itertools.count(1)
 # The levels of the functions that have not returned yet. Those of tapes are not whole numbers.
-_running: set[float] = set()
+_running: list[float] = []
 enclosing_level: ContextVar[float] = ContextVar("enclosing_level", default=0)
 
 
 class _Recording:
     """One call of a function on traced leaves."""
 
-    def __init__(self, x: Parameters | Tree) -> None:
-        self._argument = Argument(x)
+    def __init__(self, x: Parameters | Tree | Arguments) -> None:
+        self._argument = x if type(x) is Arguments else Argument(x)
         if not self._argument.has_floats():
             raise InvalidArgumentError(
                 "the argument to differentiate has no floating-point leaf; "
@@ -43,7 +44,7 @@ class _Recording:
     def call(self, f: Callable[..., Any], args: Any, kwargs: Any, lock_free: bool) -> Any:
         traced, self._nodes = self._argument.trace(self._level, lock_free)
         token = enclosing_level.set(self._level)
-        _running.add(self._level)
+        _running.append(self._level)
         try:
             return f(traced, *args, **kwargs)
         except ValueError as error:
@@ -93,13 +94,25 @@ class _Recording:
             found = None if node is None else gradient_of([node], totals)
             if node is not None and release:
                 node.release()
-            if found is None and source is tree:
+            if found is None and self._argument.is_bare(name):
                 found = ops.zeros_like(source)
             if found is None or type(found) is Traced:
                 return found
             return float(found) if type(source) is float else found
 
         return map_leaves(gradient, tree)
+
+
+@contextlib.contextmanager
+def resumed(level: float) -> Iterator[None]:
+    """For recording more at a level whose function has returned."""
+    token = enclosing_level.set(level)
+    _running.append(level)
+    try:
+        yield
+    finally:
+        _running.remove(level)
+        enclosing_level.reset(token)
 
 
 def follows_no_grad(results: list[Node]) -> bool:
@@ -122,8 +135,10 @@ def _has_ended(node: Node) -> bool:
     return node.edges is None or (node.level.is_integer() and node.level not in _running)
 
 
-def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., tuple[Any, Tree]]:
-    """A function that returns the value of `f` and its gradient in the first argument.
+def value_and_grad(
+    f: Callable[..., Any], has_aux: bool = False, *, argnums: int | Sequence[int] = 0
+) -> Callable[..., tuple[Any, Tree]]:
+    """A function that returns the value of `f` and its gradient, by default in the first argument.
 
     The gradient has that argument's structure and dtypes, and its arrays share no memory. It
     holds None for unused and frozen leaves and for a tied group's later names (zeros, if the
@@ -133,18 +148,22 @@ def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[...
         f: Takes a tree of arrays and Python floats, then any other arguments, and returns a
             scalar. For a `Parameters` it is given the `.tree`.
         has_aux: If true, `f` returns `(value, aux)` and the call `((value, aux), grads)`.
+        argnums: The position of the argument to differentiate; or a tuple of positions, which
+            gives a tuple of gradients.
 
     Example:
         >>> value, grads = ga.value_and_grad(lambda p: np.sum(p["w"] ** 2))({"w": np.ones(2)})
         >>> float(value), grads
         (2.0, {'w': array([2., 2.])})
     """
-    _check_callable(f)
+    check_callable(f)
     if type(has_aux) is int and has_aux:
         raise InvalidArgumentError(
-            f"has_aux must be True or False, got {has_aux}; there is no argnums, since the "
-            "gradient is always in the first argument"
+            f"has_aux must be True or False, got {has_aux}; to choose the argument, "
+            f"write argnums={has_aux}"
         )
+    if type(argnums) is not int or argnums != 0:
+        return _in_other_arguments(f, has_aux, argnums)
 
     @functools.wraps(f, updated=())
     def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> tuple[Any, Tree]:
@@ -161,14 +180,44 @@ def value_and_grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[...
     return differentiated
 
 
-def grad(f: Callable[..., Any], has_aux: bool = False) -> Callable[..., Tree]:
+def _in_other_arguments(f: Callable[..., Any], has_aux: bool, argnums: Any) -> Callable[..., Any]:
+    """`value_and_grad` of a function that takes the chosen arguments first."""
+    several = isinstance(argnums, tuple | list | range)
+    numbers = [scalars.integer("argnums", n, -255) for n in (argnums if several else [argnums])]
+    if not numbers:
+        raise InvalidArgumentError("argnums must name at least one argument")
+
+    def reordered(chosen: Any, positions: list[int], args: Any, kwargs: Any) -> Any:
+        traced = dict(zip(positions, chosen if several else [chosen], strict=True))
+        return f(*(traced.get(position, arg) for position, arg in enumerate(args)), **kwargs)
+
+    in_first = value_and_grad(reordered, has_aux)
+
+    @functools.wraps(f, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
+        if not all(-len(args) <= number < len(args) for number in numbers):
+            raise InvalidArgumentError(
+                f"argnums is {argnums}, but the call has {len(args)} positional arguments"
+            )
+        positions = [number % len(args) for number in numbers]
+        if len(set(positions)) < len(positions):
+            raise InvalidArgumentError(f"argnums {argnums} names an argument twice")
+        chosen = Arguments(args[p] for p in positions) if several else args[positions[0]]
+        return in_first(chosen, positions, args, kwargs)
+
+    return differentiated
+
+
+def grad(
+    f: Callable[..., Any], has_aux: bool = False, *, argnums: int | Sequence[int] = 0
+) -> Callable[..., Tree]:
     """Like `value_and_grad`, without the value: the call returns `grads`, or `(grads, aux)`.
 
     Example:
         >>> ga.grad(ga.grad(lambda x: x**3))(2.0)
         12.0
     """
-    both = value_and_grad(f, has_aux)
+    both = value_and_grad(f, has_aux, argnums=argnums)
 
     @functools.wraps(f, updated=())
     def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> Tree:
@@ -189,7 +238,7 @@ def vjp(f: Callable[[Tree], Tree], x: Parameters | Tree) -> tuple[Tree, Callable
         >>> pullback(np.array([1.0, 10.0]))
         array([ 2., 40.])
     """
-    _check_callable(f)
+    check_callable(f)
     recording = _Recording(x)
     output = settle(recording.call(f, (), {}, lock_free=False))
     results = named_leaves(output)
@@ -282,7 +331,7 @@ def check_scalar(label: str, value: Any) -> None:
         )
 
 
-def _check_callable(f: Any) -> None:
+def check_callable(f: Any) -> None:
     if not callable(f):
         raise InvalidArgumentError(f"f must be a function, got {type(f).__name__}")
 

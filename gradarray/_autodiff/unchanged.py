@@ -90,6 +90,12 @@ class Fingerprint:
         )
 
 
+def sample_checksum(values: np.ndarray) -> int:
+    """Of all the elements of a small array, and of a sample of a large one."""
+    sample = values if values.nbytes <= COPIED_BYTES else values[_grid(values.shape)]
+    return zlib.crc32(sample.tobytes())
+
+
 def weakly_watched() -> list[Array]:
     """The backward pass holds these, so that releasing the rules cannot free them unchecked."""
     return list(_weakly_watched.values()) if _weakly_watched else []
