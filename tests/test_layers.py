@@ -17,6 +17,7 @@ LAYERS = [
     {"_containers"},
     {"_program"},
     {"_autodiff"},
+    {"_jit"},
     {"_optim"},
     {"_solvers"},
     {"_checkpoint", "wire"},

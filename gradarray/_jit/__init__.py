@@ -1,0 +1,1 @@
+"""`jit`: recording a function, and knowing when the recording still holds."""
