@@ -38,6 +38,7 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import custom_vjp as custom_vjp
     from ._autodiff import embedding as embedding
     from ._autodiff import embedding_bag as embedding_bag
+    from ._autodiff import embedding_dot as embedding_dot
     from ._autodiff import gelu as gelu
     from ._autodiff import grad as grad
     from ._autodiff import jvp as jvp
@@ -72,7 +73,8 @@ if _typing.TYPE_CHECKING:
 else:
     _LAZY = {
         "_autodiff": """Tape array_namespace check_grads cross_entropy custom_vjp embedding
-            embedding_bag gelu grad jvp log_softmax logsumexp relu remat sigmoid softmax softplus
+            embedding_bag embedding_dot
+            gelu grad jvp log_softmax logsumexp relu remat sigmoid softmax softplus
             stop_gradient value_and_grad vjp""",
         "_checkpoint": "load save",
         "_optim.adagrad": "Adagrad",

@@ -12,7 +12,7 @@ from .custom import custom_vjp
 from .forward import jvp
 from .remat import remat
 from .rules.activations import gelu, relu, sigmoid, softplus
-from .rules.embedding import embedding, embedding_bag
+from .rules.embedding import embedding, embedding_bag, embedding_dot
 from .rules.softmax import cross_entropy, log_softmax, logsumexp, softmax
 from .spellings import array_namespace
 from .tape import Tape
@@ -26,6 +26,7 @@ __all__ = [
     "custom_vjp",
     "embedding",
     "embedding_bag",
+    "embedding_dot",
     "gelu",
     "grad",
     "jvp",

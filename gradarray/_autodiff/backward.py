@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, library_of, work_dtype
-from .._containers.entries import Entry, add_into, narrowed, summed, values_of
+from .._containers.entries import Entry, add_into, floats_of, narrowed, summed
 from .._containers.sparse import SparseRows
 from .._errors import TapeConsumedError
 from .._ext.tape import Sum, propagate
@@ -45,7 +45,7 @@ class Total(Sum):
         if pending:
             rows = pending[0] if len(pending) == 1 else summed(pending)
             holder = Total(self.node) if type(self.value) is Traced else self
-            self.add(add_into(holder.buffer(rows.values), rows), True)
+            self.add(add_into(holder.buffer(rows.indices), rows), True)
 
     def fitted(self, part: Array) -> Array:
         """Undo broadcasting and promotion."""
@@ -140,7 +140,7 @@ def run_backward(
 
 def _all_finite(totals: Iterable[Total], retained: Iterable[Entry]) -> bool:
     parts = [part for total in totals for part in (total.value, *(total.rows or ()))]
-    arrays = (plain(values_of(part)) for part in (*parts, *retained) if part is not None)
+    arrays = (plain(x) for part in (*parts, *retained) if part is not None for x in floats_of(part))
     return all(math.isfinite(library_of(x).checksum(x)) for x in arrays)
 
 

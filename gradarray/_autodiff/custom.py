@@ -5,7 +5,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._arrays import Array, library_of
+from .._arrays import Array, library_of, scalars, work_dtype
+from .._containers.sparse import SparseRows, check_float
 from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._ext.tape import Deferred
@@ -13,7 +14,8 @@ from . import ops
 from .backward import Total
 from .graph import Flow, Memory, Node
 from .primitive import record, value_at
-from .traced import Traced, is_float, map_parts, map_traced
+from .rules.lookup import Rows, checked_ids
+from .traced import Traced, is_float, library_for, map_parts, map_traced, plain
 from .transforms import as_gradient
 from .unchanged import Fingerprint, Kept, protected
 
@@ -53,16 +55,26 @@ class custom_vjp:
         functools.update_wrapper(self, fun, updated=())
         self._fun, self._constant = fun, sorted(nondiff_argnums)
         self._name = getattr(fun, "__name__", repr(fun))
+        self._sparse = False
         self._passes: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
-    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickles from the first release have no `_sparse`.
+        vars(self).update({"_sparse": False} | state)
+
+    def defvjp(
+        self, fwd: Callable[..., Any], bwd: Callable[..., Any], sparse: bool = False
+    ) -> None:
         """Set the two passes.
 
         Args:
             fwd: Takes the function's arguments and returns `(result, residuals)`.
             bwd: Takes `(residuals, g)`, where `g` is like the result and must not be written,
                 and returns a tuple with a gradient, or None, for each argument.
+            sparse: Whether a `SparseRows` that `bwd` returns stays sparse, as the gradient of
+                `embedding` does. By default it is made dense.
         """
+        self._sparse = scalars.flag("sparse", sparse)
         self._passes = fwd, bwd
 
     @functools.cached_property
@@ -91,7 +103,7 @@ class custom_vjp:
 
     def _record(self, level: float, nodes: dict[str, Node], args: tuple[Any, ...]) -> Tree:
         assert self._passes is not None
-        fwd, bwd = self._passes
+        (fwd, bwd), sparse = self._passes, self._sparse
         fingerprints: list[Fingerprint] = []
 
         def lend(name: str, value: Any) -> Any:
@@ -136,7 +148,7 @@ class custom_vjp:
             label = f"the gradient from {self._name} for argument"
             return _Bundle(
                 {
-                    name: _own(as_gradient(f"{label} {name}", gradients[name], inputs[name]))
+                    name: _own(f"{label} {name}", gradients[name], inputs[name], sparse)
                     for name in nodes.keys() & gradients.keys()
                 }
             )
@@ -156,9 +168,20 @@ class custom_vjp:
         return map_leaves(output, result)
 
 
-def _own(gradient: Array) -> Array:
-    """`bwd` may write its next result to the same buffer before this one has been added."""
-    return gradient if type(gradient) is Traced else library_of(gradient).copy(gradient)
+def _own(label: str, gradient: Any, like: Array, sparse: bool) -> Array | Rows:
+    """A checked copy: `bwd` may write its next result to the same buffer before this is added."""
+    if not (isinstance(gradient, SparseRows) and (sparse or type(gradient._values) is Traced)):
+        gradient = as_gradient(label, gradient, like)
+        return gradient if type(gradient) is Traced else library_of(gradient).copy(gradient)
+    if gradient.shape != tuple(like.shape):
+        raise InvalidArgumentError(
+            f"{label} must have shape {tuple(like.shape)}, got {gradient.shape}"
+        )
+    ids = checked_ids(label, gradient.indices, like, like.shape[0], None)
+    values = gradient._unrounded().values
+    check_float(label, plain(values))
+    library = library_for(like)
+    return Rows(ids, ops.astype(values, library.dtype(work_dtype(library.dtype_name(like.dtype)))))
 
 
 def _by_position(args: tuple[Any, ...]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._arrays import Array, work_dtype
-from .._ext.tape import Structured
+from .._ext.tape import Deferred, Structured
 from . import ops
 from .graph import Flow, Memory, Node, Pull
 from .traced import plain
@@ -58,6 +58,11 @@ def follow(total: "Total", pull: Pull, target: "Total", handed_on: bool) -> Any:
         part, mask = pull(g), reached
     elif type(pull) is Structured:
         part, mask = pull.function(g, reached) if pull.informed else pull(g), pull.spread(reached)
+        if isinstance(part, Deferred):
+            # Such a pull has masked its own values, and its reach is deferred too.
+            if _needs_reach(target):
+                _reach_of(target).receive(mask, None, Memory.BORROWED, False)
+            return part
     else:
         target.whole = True
         return pull(g)

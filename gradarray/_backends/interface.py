@@ -29,9 +29,12 @@ class GroupedRows(NamedTuple):
     values: Array
     # The distinct rows in increasing order; None for a dense gradient.
     indices: Array | None = None
-    # Where each row's repeats are, if `values` has not been summed yet.
+    # If `values` has not been summed yet: where each row's repeats start in `places`, which are
+    # distances in bytes from `values` into the sources of `terms`, and a factor for each.
     starts: Array | None = None
-    order: Array | None = None
+    places: Array | None = None
+    weights: Array | None = None
+    terms: Sequence[Any] = ()
 
 
 class Rule(abc.ABC):

@@ -14,6 +14,7 @@ from .._arrays import (
     on_device_of,
     work_dtype,
 )
+from .._backends.terms import Term
 from .._errors import InvalidArgumentError, ParameterMismatchError
 from .sparse import SparseRows, check_float, from_torch_sparse
 
@@ -41,26 +42,31 @@ def values_of(entry: Entry) -> Array:
     return entry.values if isinstance(entry, SparseRows) else entry
 
 
+def floats_of(entry: Entry) -> list[Array]:
+    """The arrays that its values come from. The first has their library, device and work dtype."""
+    return entry._floats() if isinstance(entry, SparseRows) else [entry]
+
+
 def arrays_of(entry: Entry) -> tuple[Array, ...]:
-    return (entry.values, entry.indices) if isinstance(entry, SparseRows) else (entry,)
+    return (*entry._floats(), entry._indices) if isinstance(entry, SparseRows) else (entry,)
 
 
 def check_entry(name: str, entry: Entry) -> None:
     """Everything about a gradient that can be wrong without a parameter beside it."""
-    check_float(label_for(name), values_of(entry))
+    check_float(label_for(name), floats_of(entry)[0])
     if isinstance(entry, SparseRows):
         entry._check_indices(label_for(name))
 
 
 def merged_entry(name: str, entry: Entry) -> Entry:
     """A checked gradient with its repeated rows summed, as they may cancel."""
-    check_float(label_for(name), values_of(entry))
+    check_float(label_for(name), floats_of(entry)[0])
     return entry._merged(label_for(name)) if isinstance(entry, SparseRows) else entry
 
 
 def check_fits(name: str, entry: Entry, like: Entry) -> None:
     """Refuse a gradient that is not float, or lacks the shape, library and device of `like`."""
-    values, reference = values_of(entry), values_of(like)
+    values, reference = floats_of(entry)[0], floats_of(like)[0]
     check_float(label_for(name), values)
     if tuple(entry.shape) != tuple(like.shape):
         raise ParameterMismatchError(
@@ -78,10 +84,19 @@ def narrowed(entry: Entry, dtype: str) -> Entry:
 
     16-bit rows privately keep their float32 values, since small ones would underflow.
     """
+    if (terms := _terms_in(entry, work_dtype(dtype))) is not None:
+        indices = library_of(entry.indices).copy(entry.indices)
+        return SparseRows._factored(indices, terms, entry.shape, dtype)
     with np.errstate(all="ignore"):
         if isinstance(entry, SparseRows):
             return with_values(entry, lambda values: values)._rounded_to(dtype)
         return library_of(entry).astype(entry, dtype)
+
+
+def _terms_in(entry: Entry, dtype: str) -> tuple[Term, ...] | None:
+    """The terms of rows that are in factored form, if they have this work dtype."""
+    factored = entry._terms if isinstance(entry, SparseRows) else None
+    return factored[0] if factored and work_dtype(factored[1]) == dtype else None
 
 
 def unrounded(entry: Entry) -> Entry:
@@ -106,7 +121,7 @@ def copy_entry(entry: Entry, dtype: str | None = None) -> Entry:
 
 
 def sum_dtype(*entries: Entry) -> str:
-    return work_dtype(*(dtype_name(values_of(entry)) for entry in entries))
+    return work_dtype(*(dtype_name(floats_of(entry)[0]) for entry in entries))
 
 
 def add_into(dense: Array, entry: Entry) -> Array:
@@ -121,7 +136,10 @@ def add_into(dense: Array, entry: Entry) -> Array:
 
 
 def summed(entries: Sequence[Entry], dtype: str | None = None) -> Entry:
-    """The sum of checked entries in new memory, sparse if all are. 16-bit values become float32."""
+    """The sum of checked entries, sparse if all are, that no edit of theirs can change.
+
+    16-bit values become float32.
+    """
     entries = list(map(unrounded, entries))
     dtype = dtype or sum_dtype(*entries)
     dense = next((i for i, entry in enumerate(entries) if not isinstance(entry, SparseRows)), None)
@@ -130,13 +148,19 @@ def summed(entries: Sequence[Entry], dtype: str | None = None) -> Entry:
         for entry in (*entries[:dense], *entries[dense + 1 :]):
             total = add_into(total, entry)
         return total
-    if len(entries) == 1:
+    factored = [_terms_in(entry, dtype) for entry in entries]
+    if len(entries) == 1 and not any(factored):
         return copy_entry(entries[0], dtype)
-    library = library_of(entries[0].values)
-    with np.errstate(all="ignore"), on_device_of(entries[0].values):
-        values = library.xp.concat([library.astype(entry.values, dtype) for entry in entries])
+    library = library_of(entries[0].indices)
+    with np.errstate(all="ignore"), on_device_of(entries[0].indices):
         indices = library.xp.concat([library.as_indices(entry.indices) for entry in entries])
-    return SparseRows(indices, values, entries[0].shape)
+        if not any(factored):
+            values = library.xp.concat([library.astype(entry.values, dtype) for entry in entries])
+            return SparseRows(indices, values, entries[0].shape)
+        terms: tuple[Term, ...] = ()
+        for entry, own in zip(entries, factored, strict=True):
+            terms += own or (Term(library.astype(entry.values, dtype, copy=True)),)
+    return SparseRows._factored(indices, terms, entries[0].shape)
 
 
 class RowSum:

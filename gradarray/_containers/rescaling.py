@@ -10,7 +10,16 @@ import numpy as np
 from .._arrays import Array, dtype_name, library_of, on_device_of, scalars
 from .._backends import Number, multiplied
 from .._errors import InvalidDTypeError, InvalidScalarError
-from .entries import Entry, check_entry, label_for, merged_entry, summed, values_of, with_values
+from .entries import (
+    Entry,
+    check_entry,
+    floats_of,
+    label_for,
+    merged_entry,
+    summed,
+    values_of,
+    with_values,
+)
 from .norms import clip_factor, entries_norm
 from .parameters import Parameters
 from .sparse import SparseRows
@@ -82,7 +91,7 @@ def clipped_by_value(entries: Mapping[str, Entry], limit: float) -> dict[str, En
 def _clipped(clip: Callable[[str, Array], Array], merged: Entry, given: Entry) -> Entry:
     """`clip(dtype, values)` of `merged`, in the dtype from before merging widened it."""
     with on_device_of(values_of(merged)):
-        return with_values(merged, partial(clip, dtype_name(values_of(given))))
+        return with_values(merged, partial(clip, dtype_name(floats_of(given)[0])))
 
 
 def _scale(factor: Number, dtype: str, values: Array) -> Array:

@@ -17,7 +17,8 @@ from .._arrays import (
     library_of,
     on_device_of,
 )
-from .._backends import GroupedRows, backend_for, check_row_indices
+from .._backends import CPU, Backend, GroupedRows, backend_for, check_row_indices
+from .._backends.terms import Term, expanded
 from .._errors import InvalidArgumentError, QuantizedGradientError
 
 
@@ -39,7 +40,8 @@ class SparseRows:
 
     # For rows from `_rounded_to`, `_exact` holds the float32 values and the 16-bit dtype, and
     # `_values` is None until it is asked for.
-    __slots__ = ("_exact", "_indices", "_shape", "_values")
+    # Rows from `_factored` have neither until then: `_terms` holds their terms and their dtype.
+    __slots__ = ("_exact", "_indices", "_shape", "_terms", "_values")
 
     def __init__(self, indices: Array | Sequence[int], values: Array, shape: Sequence[int]) -> None:
         try:
@@ -50,10 +52,14 @@ class SparseRows:
             ) from None
         if not shape or min(shape) < 0:
             raise InvalidArgumentError(f"shape needs one or more sizes, none negative; got {shape}")
-        library = find_library(values)
-        if library is None or library.is_sparse(values):
+        plain = values
+        while hasattr(plain, "_last_value"):
+            # A custom backward pass makes rows of traced values when it is differentiated.
+            plain = plain._last_value
+        library = find_library(plain)
+        if library is None or library.is_sparse(plain):
             raise InvalidArgumentError(f"values must be a dense array, got {type(values).__name__}")
-        rows = as_row_indices(indices, values)
+        rows = as_row_indices(indices, plain)
         expected = (rows.shape[0], *shape[1:])
         if tuple(values.shape) != expected:
             raise InvalidArgumentError(
@@ -62,6 +68,40 @@ class SparseRows:
             )
         self._indices, self._values, self._shape = rows, values, shape
         self._exact: tuple[Array, str] | None = None
+        self._terms: tuple[tuple[Term, ...], str] | None = None
+
+    @classmethod
+    def _factored(
+        cls, indices: Array, terms: tuple[Term, ...], shape: tuple[int, ...], dtype: str = ""
+    ) -> "SparseRows":
+        """Rows whose values are those of `terms`, end to end. Nothing is checked.
+
+        The terms have one work dtype; `dtype` may be a 16-bit one to show them in. Nobody may
+        write to their arrays afterwards, so several `SparseRows` can share them.
+        """
+        rows = cls.__new__(cls)
+        rows._indices, rows._shape, rows._values, rows._exact = indices, shape, None, None
+        rows._terms = terms, dtype or dtype_name(terms[0].source)
+        return rows
+
+    def _expand(self) -> None:
+        """Leave the factored form, since the values may be edited once they are shown."""
+        if (factored := self._terms) is not None:
+            terms, dtype = factored
+            values = expanded(terms)
+            if values is terms[0].source:
+                values = library_of(values).copy(values)
+            if dtype in HALVES:
+                self._exact = values, dtype
+            else:
+                self._values = values
+            self._terms = None
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        self._expand()
+        return None, {
+            slot: getattr(self, slot) for slot in SparseRows.__slots__ if slot != "_terms"
+        }
 
     def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
         # Pickles from the first release have no `_exact`.
@@ -76,6 +116,7 @@ class SparseRows:
     @property
     def values(self) -> Array:
         """The rows' gradients."""
+        self._expand()
         if self._values is None and self._exact is not None:
             self._values = _rounded(*self._exact)
         return self._values
@@ -103,7 +144,14 @@ class SparseRows:
         )
 
     def _dtype_name(self) -> str:
-        return dtype_name(self._values) if self._exact is None else self._exact[1]
+        hidden = self._terms or self._exact
+        return dtype_name(self._values) if hidden is None else hidden[1]
+
+    def _floats(self) -> list[Array]:
+        """The arrays that the values come from, without building or rounding those."""
+        if (factored := self._terms) is not None:
+            return [x for term in factored[0] for x in (term.source, term.weights) if x is not None]
+        return [self._exact[0] if self._values is None and self._exact else self._values]
 
     def _rounded_to(self, dtype: str) -> "SparseRows":
         """The same rows in `dtype`. Behind a 16-bit one, float32 values are kept, not copied."""
@@ -116,6 +164,8 @@ class SparseRows:
 
     def _unrounded(self) -> "SparseRows":
         """The rows to compute with: the float32 ones, unless the caller has edited `values`."""
+        if (factored := self._terms) is not None and factored[1] in HALVES:
+            return SparseRows._factored(self._indices, factored[0], self._shape)
         if self._exact is None:
             return self
         values, dtype = self._exact
@@ -133,11 +183,19 @@ class SparseRows:
 
     def _grouped(self, label: str, *companions: Array) -> GroupedRows:
         """Check the indices and find the repeats, on a backend that serves `companions` too."""
-        values = self._unrounded().values
-        check_float(label, values)
-        backend = backend_for(values, self._indices, *companions)
-        with on_device_of(values):
-            return backend.group_rows(self._indices, values, self._shape[0], label)
+        rows = self._unrounded()
+        floats = rows._floats()
+        check_float(label, floats[0])
+        with on_device_of(floats[0]):
+            return rows._grouped_by(backend_for(*floats, self._indices, *companions), label)
+
+    def _grouped_by(self, backend: Backend, label: str) -> GroupedRows:
+        """`_grouped`, for unrounded rows that the backend is known to serve."""
+        factored, height = self._terms, self._shape[0]
+        if factored is not None and backend is CPU:
+            return CPU.group_terms(self._indices, factored[0], height, label)
+        values = self.values if factored is None else expanded(factored[0])
+        return backend.group_rows(self._indices, values, height, label)
 
     def _merged(self, label: str = "SparseRows") -> "SparseRows":
         """Like `coalesce`, but sums of 16-bit values stay float32."""

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from .._arrays import Array, dtype_name, library_of, scalars
 from .._arrays.memory import check_writable
-from .._containers.entries import values_of
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
@@ -238,7 +237,7 @@ def names_in(option: str, given: Any) -> list[str]:
 
 
 def _is_empty(entry: Any) -> bool:
-    return entry is None or (isinstance(entry, SparseRows) and values_of(entry).shape[0] == 0)
+    return entry is None or (isinstance(entry, SparseRows) and entry.indices.shape[0] == 0)
 
 
 def _check_accumulator(name: str, accumulator: Array, table: Array) -> None:

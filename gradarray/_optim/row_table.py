@@ -66,7 +66,7 @@ class RowTable:
         )
         there = partial(bound_to_device_of, self.step)
         first, *second = (
-            there(backend.group_rows)(entry.indices, entry.values, entry.shape[0], label_for(name))
+            there(entry._grouped_by)(backend, label_for(name))
             if isinstance(entry, SparseRows)
             else GroupedRows(backend, entry)
             for name, _, entry in present

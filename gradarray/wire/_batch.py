@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import Array, dtype_name, library_of
-from .._containers.entries import Entry, arrays_of, label_for, values_of
+from .._containers.entries import Entry, label_for, values_of
 from .._containers.gradients import Gradients
 from .._containers.parameters import Parameters, as_parameters, listing
 from .._containers.sparse import SparseRows, check_float
@@ -167,7 +167,7 @@ def _equal(path: str, first: Any, second: Any) -> bool:
         return first is second
     first, second = float_entry(path, first), float_entry(path, second)
     forms = {
-        (len(arrays_of(entry)), tuple(entry.shape), dtype_name(values_of(entry)))
+        (isinstance(entry, SparseRows), tuple(entry.shape), dtype_name(values_of(entry)))
         for entry in (first, second)
     }
     if len(forms) > 1:

@@ -13,8 +13,8 @@ from .. import ops
 from ..graph import Memory, Pull
 from ..primitive import Primitive, in_work_dtype, record
 from ..traced import Traced, library_for, plain, size_of
-from .embedding import checked_ids
 from .helpers import Axes, Axis, arange_like, axes_in, axis_in, floating
+from .lookup import checked_ids
 
 
 class _Exponentials(NamedTuple):

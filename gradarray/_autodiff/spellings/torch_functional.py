@@ -8,8 +8,9 @@ from ..._errors import InvalidArgumentError
 from .. import ops
 from ..refusals import no_rule
 from ..rules import activations, softmax
+from ..rules import embedding as lookups
 from ..rules.helpers import Axis
-from ..traced import is_float
+from ..traced import is_float, plain
 from .torch_reductions import REDUCTIONS, vector_norm
 
 
@@ -95,10 +96,67 @@ def cross_entropy(
     )
 
 
+def _looked_up_in(
+    name: str, weight: Array, padding_idx: int | None, sparse: bool, **others: Any
+) -> tuple[Array, int | None]:
+    """The table, whose gradient is made dense unless `sparse`, and the padding row."""
+    _refuse_given(name, {key: None if value is False else value for key, value in others.items()})
+    if weight.ndim != 2:
+        raise InvalidArgumentError(f"weight must have two dimensions, got {weight.ndim}")
+    height = weight.shape[0]
+    if padding_idx is not None and not -height <= padding_idx < height:
+        raise InvalidArgumentError(f"padding_idx {padding_idx} is outside the {height} rows")
+    # Only a leaf's gradient stays sparse, so one more node makes it dense.
+    table = weight if sparse else ops.reshape(weight, weight.shape)
+    return table, None if padding_idx is None else padding_idx % height
+
+
+def embedding(
+    input: Array,
+    weight: Array,
+    padding_idx: int | None = None,
+    norm_type: float = 2.0,
+    sparse: bool = False,
+    **others: Any,
+) -> Array:
+    table, padding = _looked_up_in("embedding", weight, padding_idx, sparse, **others)
+    rows = lookups.embedding(table, input, padding)
+    if padding is None:
+        return rows
+    # torch gives the padding row as it stands, as a constant.
+    return ops.where((input == padding)[..., None], plain(weight)[padding].detach(), rows)
+
+
+def embedding_bag(
+    input: Array,
+    weight: Array,
+    offsets: Array | None = None,
+    norm_type: float = 2.0,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Array | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+    **others: Any,
+) -> Array:
+    table, padding = _looked_up_in("embedding_bag", weight, padding_idx, sparse, **others)
+    if input.ndim != (2 if offsets is None else 1):
+        raise InvalidArgumentError("input must be 2-D without offsets, or 1-D with them")
+    if per_sample_weights is not None and mode != "sum":
+        raise InvalidArgumentError(f"per_sample_weights needs mode='sum', got {mode!r}")
+    bags = lookups.embedding_bag(
+        table, input, offsets, mode=mode, weights=per_sample_weights, padding_id=padding
+    )
+    # The last offset then ends the last bag, and starts one of whatever ids are left over.
+    return bags[:-1] if include_last_offset and offsets is not None else bags
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f.__name__: f for f in (relu, leaky_relu, silu, log_sigmoid, linear, normalize, mse_loss)},
     "binary_cross_entropy_with_logits": binary_cross_entropy_with_logits,
     "cross_entropy": cross_entropy,
+    "embedding": embedding,
+    "embedding_bag": embedding_bag,
     "logsigmoid": log_sigmoid,
     "gelu": activations.gelu,
     "softplus": activations.softplus,

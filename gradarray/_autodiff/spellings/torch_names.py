@@ -34,6 +34,7 @@ DIRECT = word_set("""
     amax amin broadcast_to cat detach expand matmul mean permute prod reshape squeeze stack sum t to
     transpose unbind unsqueeze view where __matmul__
     nn.functional.relu nn.functional.linear nn.functional.cross_entropy
+    nn.functional.embedding nn.functional.embedding_bag
     contiguous expand_as flatten ravel select type_as view_as
 """)
 

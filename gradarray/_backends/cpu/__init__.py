@@ -10,6 +10,7 @@ from ..interface import DenseBatch, GroupedRows, RowAdagradWork, Rule, Scaling, 
 from ..portable import PORTABLE
 from ..portable.lbfgs import PortableVectors
 from ..row_indices import check_row_indices
+from ..terms import Term, expanded
 from .activations import CpuActivations
 
 if TYPE_CHECKING:
@@ -48,11 +49,20 @@ class CpuBackend(CpuActivations):
         return norms.norm(views.Views(arrays), order)
 
     def group_rows(self, indices: Array, values: Array, height: int, label: str) -> GroupedRows:
-        groups = grouping.group(indices, height)
+        return self.group_terms(indices, (Term(values),), height, label)
+
+    def group_terms(
+        self, indices: Array, terms: Sequence[Term], height: int, label: str
+    ) -> GroupedRows:
+        """`group_rows` for values in factored form, which are not built."""
+        if len(terms) > 1 and not grouping.are_alike(terms):
+            terms = (Term(expanded(terms)),)
+        groups = grouping.group(indices, height, terms)
         if groups is None:
             check_row_indices(indices, height, label)
             raise RowIndexError(f"the indices of {label} changed while they were being read")
-        return GroupedRows(self, values, *groups)
+        rows, starts, places, weights = groups
+        return GroupedRows(self, terms[0].source, rows, starts, places, weights, terms)
 
     def merge_rows(self, rows: GroupedRows) -> tuple[Array, Array]:
         assert rows.indices is not None

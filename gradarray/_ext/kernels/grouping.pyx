@@ -1,14 +1,17 @@
 """Checking row indices, finding their repeats by radix sort, and summing those."""
 
-import numpy as np
-
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport uintptr_t
 from libc.string cimport memset
+
+cnp.import_array()
 
 include "tiles.pxi"
 include "rows.pxi"
 
 cdef enum:
-    MAX_DIGIT_BITS = 11
+    MAX_DIGIT_BITS = 12
 
 
 def first_outside(indices, int64_t height):
@@ -26,40 +29,132 @@ cdef inline int64_t index_at(const View* view, int64_t position) noexcept nogil:
     return read_integer(view, view.data + position * view.strides[0])
 
 
-def group(indices, int64_t height):
-    """`(rows, starts, order)` for 1-D indices, or None if one is outside [0, height)."""
+def are_alike(terms):
+    """Whether the rows of all the terms' sources have one dtype and layout."""
+    cdef Table first, other
+    table_of(terms[0].source, &first, False)
+    for term in terms[1:]:
+        table_of(term.source, &other, False)
+        if not (other.row.kind == first.row.kind and other.row.ndim == first.row.ndim == 1
+                and other.row.strides[0] == first.row.strides[0]
+                and other.row.aligned == first.row.aligned):
+            return False
+    return True
+
+
+cdef inline cnp.ndarray new_vector(cnp.npy_intp count, int dtype):
+    return cnp.PyArray_EMPTY(1, &count, dtype, 0)
+
+
+def group(indices, int64_t height, terms):
+    """`(rows, starts, places, weights)`, or None if one of the 1-D indices is outside [0, height).
+
+    The values are those of `terms`, which are alike. `places` and `weights` list them by group,
+    each place being a distance in bytes from the first source.
+    """
     cdef View view
+    cdef Table first
     view_of(indices, &view)
-    cdef int64_t count = view.size, position, key, row, groups = 0
-    cdef bint outside = False, ascending = True
-    scratch = np.empty((4, count + 1), np.int64)
-    cdef int64_t* keys = <int64_t*>int64_data(scratch)
-    cdef int64_t* order = keys + (count + 1)
-    cdef int64_t* starts = order + (count + 1)
-    cdef int64_t* rows = starts + (count + 1)
-    with nogil:
-        # The copy is what gets checked, so another thread cannot slip a bad index in later.
-        row = 0
-        for position in range(count):
-            key = index_at(&view, position)
-            keys[position] = key
-            outside |= <uint64_t>key >= <uint64_t>height
-            ascending &= row <= key
-            row = key
-        if outside or ascending:
-            for position in range(count):
-                order[position] = position
+    table_of(terms[0].source, &first, False)
+    cdef int64_t i, count = view.size, groups
+    cdef bint wide = first.row.kind == FLOAT64
+    cdef cnp.ndarray weights = None, places = new_vector(count, cnp.NPY_INT64)
+    cdef cnp.ndarray rows = new_vector(min(count, height) + 1, cnp.NPY_INT64)
+    cdef cnp.ndarray starts = new_vector(min(count, height) + 1, cnp.NPY_INT64)
+    cdef int64_t* order = <int64_t*>places.data
+    for term in terms:
+        if term.weights is not None and weights is None:
+            weights = new_vector(count, cnp.NPY_FLOAT64 if wide else cnp.NPY_FLOAT32)
+    cdef int64_t* scratch = <int64_t*>PyMem_Malloc(2 * count * sizeof(int64_t))
+    if scratch == NULL:
+        raise MemoryError()
+    cdef double* listed_weights = NULL if weights is None else <double*>(scratch + count)
+    try:
+        with nogil:
+            groups = find_groups(&view, height, scratch, order, <int64_t*>rows.data,
+                                 <int64_t*>starts.data)
+        if groups < 0:
+            return None
+        list_entries(terms, &first, count, scratch, listed_weights)
+        if weights is not None and wide:
+            for i in range(count):
+                (<double*>weights.data)[i] = listed_weights[order[i]]
+        elif weights is not None:
+            for i in range(count):
+                (<float*>weights.data)[i] = <float>listed_weights[order[i]]
+        for i in range(count):
+            order[i] = scratch[order[i]]
+    finally:
+        PyMem_Free(scratch)
+    return rows[:groups], starts, places, weights
+
+
+cdef int list_entries(
+    terms, const Table* first, int64_t count, int64_t* places, double* weights
+) except -1:
+    """The place and weight of each of `count` values, in the order of the indices."""
+    cdef Table source
+    cdef View given
+    cdef const int64_t* starts
+    cdef int64_t i, row, size, base, done = 0
+    for term in terms:
+        table_of(term.source, &source, False)
+        view_of(term.weights, &given)
+        base = <int64_t>(<uintptr_t>source.row.data - <uintptr_t>first.row.data)
+        starts = int64_data(term.starts)
+        size = source.height if starts == NULL else starts[source.height]
+        if size > count - done or (given.kind != ABSENT and given.size != size):
+            break
+        if starts == NULL:
+            for row in range(size):
+                places[done + row] = base + row * source.stride
         else:
-            sort_positions(keys, count, height, order, starts)
-        row = -1
+            for row in range(source.height):
+                for i in range(starts[row], starts[row + 1]):
+                    places[done + i] = base + row * source.stride
+        for i in range(0 if weights == NULL else size):
+            weights[done + i] = (
+                1 if given.kind == ABSENT else read_number(&given, given.data + i * given.strides[0])
+            )
+        done += size
+    else:
+        if done == count:
+            return 0
+    raise ValueError("a gradient's values do not match its indices")
+
+
+cdef int64_t find_groups(
+    const View* indices, int64_t height, int64_t* scratch, int64_t* order, int64_t* rows,
+    int64_t* starts,
+) noexcept nogil:
+    """The number of distinct indices, or -1 if one is out of range."""
+    cdef int64_t count = indices.size, position, key, row = 0, groups = 0
+    cdef int64_t* keys = scratch
+    cdef bint outside = False, ascending = True
+    cdef View view = indices[0]
+    # The copy is what gets checked, so another thread cannot slip a bad index in later.
+    for position in range(count):
+        key = index_at(&view, position)
+        keys[position] = key
+        outside |= <uint64_t>key >= <uint64_t>height
+        ascending &= row <= key
+        row = key
+    if outside:
+        return -1
+    if ascending:
         for position in range(count):
-            # Written without a branch: with skewed indices it could not be predicted.
-            key = keys[order[position]]
-            rows[groups], starts[groups] = key, position
-            groups += key != row
-            row = key
-        starts[groups] = count
-    return None if outside else (scratch[3, :groups], scratch[2, : groups + 1], scratch[1])
+            order[position] = position
+    else:
+        sort_positions(keys, count, height, order, scratch + count)
+    row = -1
+    for position in range(count):
+        # Written without a branch: with skewed indices it could not be predicted.
+        key = keys[order[position]]
+        rows[groups], starts[groups] = key, position
+        groups += key != row
+        row = key
+    starts[groups] = count
+    return groups
 
 
 cdef void sort_positions(
@@ -71,7 +166,7 @@ cdef void sort_positions(
     cdef int bits = 1, shift, sweep
     while (height - 1) >> bits:
         bits += 1
-    cdef int sweeps = blocks_for(bits, MAX_DIGIT_BITS if count > 1024 else 7)
+    cdef int sweeps = blocks_for(bits, MAX_DIGIT_BITS if count > 256 else 7)
     cdef int digit_bits = blocks_for(bits, sweeps)
     cdef int64_t mask = (1 << digit_bits) - 1
     # The two buffers take turns, arranged so that the last sweep writes to `order`.

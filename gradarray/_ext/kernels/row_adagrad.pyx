@@ -90,45 +90,53 @@ cdef void update_block(void* job, int64_t block) noexcept nogil:
 
 cdef inline bint is_plain(const Job* job) noexcept nogil:
     return (
-        job.gradient.rows != NULL and job.table.row.size <= TILE and job.scale.on_load == 1
+        job.gradient.rows != NULL and PACK <= job.table.row.size <= TILE
         and job.bias.height == job.mask.height == job.row_sq.height == 0
-        and is_direct(&job.table.row, <float*>NULL) and is_direct(&job.accumulator.row, <float*>NULL)
-        and is_direct(&job.gradient.values.row, <float*>NULL)
+        and job.table.packed and job.gradient.values.packed and job.scale.on_load == 1
+        and is_direct(&job.accumulator.row, <float*>NULL)
+        and not (job.stochastic and job.table.row.itemsize == 2)
     )
 
 
-cdef void update_plain_rows(const Job* job, int64_t block, float* buffer) noexcept nogil:
-    """The usual case, sparse contiguous float32 rows with no options, in few instructions.
+cdef void update_plain_rows(const Job* job, int64_t block, float* buffers) noexcept nogil:
+    """The usual case, sparse contiguous rows with no options, in few instructions.
 
-    The fewer there are for each row, the more rows the processor has in flight from memory.
+    The fewer there are for each row, the more rows the processor has in flight from memory. A row
+    is moved some rows after it was measured, when its root and division have ended.
     """
-    cdef Table table = job.table, values = job.gradient.values, accumulator = job.accumulator
+    cdef Table table = job.table, accumulator = job.accumulator
+    cdef Entries entries = job.gradient.entries
     cdef const int64_t* rows = job.gradient.rows
     cdef const int64_t* starts = job.gradient.starts
-    cdef const int64_t* order = job.gradient.order
-    cdef int64_t group, entry, ahead, groups = job.gradient.groups, width = table.row.size
-    cdef int64_t per_block = rows_per_block(width)
-    cdef double weight = job.scale.in_loop * job.scale.in_loop / max(width, 1), gain, total
-    cdef const float* gradient
+    cdef int64_t group, slot, last = job.gradient.groups - 1, width = table.row.size
+    cdef int64_t first = block * rows_per_block(width)
+    cdef int64_t end = min(first + rows_per_block(width), last + 1)
+    cdef double weight = job.scale.in_loop * job.scale.in_loop / width, total
+    cdef double gains[ROWS_AT_ONCE]
+    cdef float rates[ROWS_AT_ONCE]
     cdef float* stored
-    for group in range(block * per_block, min((block + 1) * per_block, groups)):
-        entry, ahead = starts[group], min(group + FAR_AHEAD, groups - 1)
-        prefetch_entry(&values, order, entry + FAR_AHEAD)
-        prefetch_row(&table, rows[ahead])
-        ga_prefetch(row_at(&accumulator, rows[ahead]))
-        gradient = <float*>row_at(&values, order[entry])
-        if starts[group + 1] - entry > 1:
-            sum_repeats(&job.gradient, group, 0, width, 1, buffer)
-            gradient = buffer
-        gain = sum_of_squares(gradient, width) * weight
-        prefetch_entry(&values, order, entry + NEAR_AHEAD)
-        prefetch_row(&table, rows[min(group + NEAR_AHEAD, groups - 1)])
-        if gain != 0:
+    cdef bint cached = table.height * table.prefetched <= CACHED_BYTES
+    for group in range(first, end + ROWS_AT_ONCE):
+        slot = <uint64_t>group % ROWS_AT_ONCE
+        if not cached:
+            prefetch_row(&table, rows[min(group + FAR_AHEAD, last)])
+            ga_prefetch(row_at(&accumulator, rows[min(group + FAR_AHEAD, last)]))
+        if group >= first + ROWS_AT_ONCE and gains[slot] != 0:
+            descend_packed(table.row.kind, row_at(&table, rows[group - ROWS_AT_ONCE]),
+                           buffers + slot * width, width, <float>job.decay, rates[slot],
+                           <float>job.scale.in_loop)
+        if group >= end:
+            continue
+        sum_packed_entries(job.gradient.values.row.kind, &entries, starts[group], starts[group + 1],
+                           0, width, buffers + slot * width)
+        gains[slot] = sum_of_squares(buffers + slot * width, width) * weight
+        if not cached:
+            prefetch_row(&table, rows[min(group + 2, last)])
+        if gains[slot] != 0:
             stored = <float*>row_at(&accumulator, rows[group])
-            total = stored[0] + gain
+            total = stored[0] + gains[slot]
             stored[0] = <float>total
-            descend(<float*>row_at(&table, rows[group]), gradient, width, <float>job.decay,
-                    <float>(job.lr / (sqrt(total) + job.eps)), <float>job.scale.in_loop)
+            rates[slot] = <float>(job.lr / (sqrt(total) + job.eps))
 
 
 cdef void update_rows(const Job* job, int64_t block, real* buffers) noexcept nogil:
@@ -232,6 +240,11 @@ cdef inline void move_row(const Job* job, const Visit* visit, real* buffer, real
         count = min(<int64_t>TILE, width - start)
         if width > TILE:
             gradient = load_group(&job.gradient, visit.group, start, count, job.scale.on_load, buffer)
+        if real is float:
+            if job.table.packed and not (job.stochastic and job.table.row.itemsize == 2):
+                descend_packed(job.table.row.kind, at + start * job.table.row.itemsize, gradient,
+                               count, <float>job.decay, <float>visit.rate, <float>job.scale.in_loop)
+                continue
         values = load(&job.table.row, at, start, count, 1, scratch)
         descend(values, gradient, count, <real>job.decay, <real>visit.rate, <real>job.scale.in_loop)
         if real is float:
