@@ -12,6 +12,10 @@ MODULES = [
     "gradarray.distributed",
     "gradarray.torch",
     "gradarray.scipy",
+    "gradarray.scipy.linalg",
+    "gradarray.scipy.signal",
+    "gradarray.scipy.special",
+    "gradarray.scipy.stats",
 ]
 PAGE = Path(__file__).with_name("api.md")
 

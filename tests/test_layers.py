@@ -22,7 +22,7 @@ LAYERS = [
     {"_solvers"},
     {"_checkpoint", "wire"},
     {"__init__"},
-    {"distributed", "scipy", "torch"},
+    {"distributed", "numpy", "scipy", "torch"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 

@@ -11,6 +11,7 @@ from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumed
 from .._ext.tape import Operation, Structured
 from . import ops
 from .graph import WEAK, Edges, Flow, Kind, Memory, Node, Pull, kind_for
+from .pandas_operands import as_numpy, is_pandas
 from .traced import Traced, holds_traced, library_for, snapshot
 from .unchanged import Fingerprint, protected
 
@@ -200,6 +201,7 @@ def refuse_matrix(value: Any) -> None:
 
 def in_one_library(operands: Sequence[Any]) -> list[Any]:
     """The operands as Python numbers and arrays of one library. Nothing leaves a device."""
+    operands = [as_numpy(x, operands) if is_pandas(x) else x for x in operands]
     library = library_for(*operands)
     arrays = [x for x in operands if not _is_weak(x) and _library_if_array(x) is library]
     like = next((x for x in arrays if _dtype_name(x) in FLOATS), arrays[0] if arrays else None)

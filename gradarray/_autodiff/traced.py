@@ -18,7 +18,7 @@ from . import ops, spellings
 from .refusals import no_rule, would_drop
 
 BUILDING_HINT = (
-    "to build an array from traced ones, use stack rather than np.array or torch.tensor; "
+    "to build an array from traced ones, use stack or gradarray.numpy.array; "
     "for A.dot(x) with a plain A, write A @ x"
 )
 
@@ -44,6 +44,7 @@ class Traced(Recorded):
 
     __slots__ = ()
     __array_priority__ = 1000.0
+    __pandas_priority__ = 5000
     __hash__ = Recorded.__hash__
 
     __add__, __radd__ = operator_methods(lambda: ops.add)

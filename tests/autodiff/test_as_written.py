@@ -134,5 +134,5 @@ def test_a_namesake_is_not_taken_for_the_function_with_a_rule():
     x = torch.ones(2)
     with pytest.raises(ga.NotDifferentiableError, match=r"torch\.binary_cross_entropy_with"):
         ga.vjp(lambda x: torch.binary_cross_entropy_with_logits(x, x), x)
-    with pytest.raises(ga.NotDifferentiableError, match=r"scipy\.special\.gammaln"):
-        ga.vjp(scipy.special.gammaln, np.ones(2))
+    with pytest.raises(ga.NotDifferentiableError, match=r"scipy\.special\.airy"):
+        ga.vjp(scipy.special.airy, np.ones(2))

@@ -135,7 +135,7 @@ def check_program(library, program):
         (TORCH, "t.clone()[0] = x[0]", "plain tensor"),
         (TORCH, "z = t.clone(); z += x", "plain tensor"),
         (TORCH, "torch.add(t, x, alpha=2)", "alpha"),
-        (TORCH, "x.median()", "median"),
+        (TORCH, "x.mode()", "mode"),
         (TORCH, "F.cross_entropy(x, k, t[0])", "weight"),
         (TORCH, "L.pinv(x, hermitian=True)", "hermitian"),
         (TORCH, "x.sum(0, out_dtype=None)", "out_dtype"),

@@ -17,6 +17,7 @@ from ..primitive import Decomposition, Primitive, like_tuple
 from ..traced import library_for, plain, size_of
 from .helpers import chain, nan_where, nonzero_or_one, per_matrix, rounding_of, transpose
 from .linalg import diagonal_matrix, identity_mask
+from .solves import solve_triangular
 
 
 def _symmetric(x: Array) -> Array:
@@ -46,9 +47,9 @@ def _as_read(x: Array, upper: bool = False) -> Array:
 
 def _cholesky_rule(lower: Array, x: Array) -> Pull:
     def pull(g: Array) -> Array:
-        inverse = ops.linalg.inv(lower)
         middle = _mirrored(chain(transpose(lower), ops.tril(g))) * 0.5
-        return _symmetric(chain(transpose(inverse), middle, inverse))
+        half = solve_triangular(transpose(lower), middle, lower=False)
+        return _symmetric(solve_triangular(transpose(lower), transpose(half), lower=False))
 
     return per_matrix(pull, x)
 

@@ -4,11 +4,8 @@ import math
 import operator
 from typing import Any
 
-import numpy as np
-
 from ..._arrays import Array
 from ..._errors import InvalidArgumentError
-from ..._ext.tape import Structured
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Decomposition, Primitive, in_work_dtype
@@ -18,7 +15,7 @@ from .elementwise import singular
 from .helpers import arange_like, chain, nan_where, per_matrix, rounding_of, transpose
 from .reductions import product_of_others
 from .scatter import Index, scatter
-from .shapes import as_arrays, swapaxes
+from .shapes import swapaxes
 
 
 def identity_mask(size: int, like: Array) -> Array:
@@ -59,38 +56,6 @@ def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
 inv = Primitive(
     "linalg.inv", lambda y, x: per_matrix(lambda g: -chain(transpose(y), g, transpose(y)), x)
 )
-
-
-def _reached_columns(reached: Array) -> Array:
-    return ops.any(reached, axis=-2, keepdims=True)
-
-
-def _solve_matrix_rule(y: Array, a: Array, _: Array) -> Pull:
-    def pull(g: Array, reached: Array | None = None) -> Array:
-        used = y if reached is None else ops.masked(y, _reached_columns(reached))
-        return chain(-_solve(transpose(a), g), transpose(used))
-
-    return per_matrix(pull, y, informed=True)
-
-
-_solve: Primitive = Primitive(
-    "linalg.solve",
-    _solve_matrix_rule,
-    lambda y, a, b: Structured(lambda g: _solve(transpose(a), g), _reached_columns),
-)
-
-
-def solve(x1: Array, x2: Array, /) -> Array:
-    a, b = as_arrays([x1, x2])
-    if a.dtype != b.dtype:
-        dtype = ops.result_type(a, b)
-        a, b = ops.astype(a, dtype, copy=False), ops.astype(b, dtype, copy=False)
-    columns = b[:, None] if b.ndim == 1 else b
-    if a.shape[:-2] != columns.shape[:-2]:
-        # CuPy does not broadcast the batch, and torch would take some matrices for vectors.
-        batch = np.broadcast_shapes(tuple(a.shape[:-2]), tuple(columns.shape[:-2]))
-        a, columns = (ops.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, columns))
-    return _solve(a, columns)[..., 0] if b.ndim == 1 else _solve(a, columns)
 
 
 def _signed_svd(x: Array) -> tuple[Array, Array, Array, Array]:

@@ -1,6 +1,7 @@
 """NumPy's products and `linalg`, where their names or signatures are not the standard's."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from .. import ops
 from ..refusals import no_rule
 from ..rules import einsum as contractions
 from ..rules.helpers import Axis, as_tuple, with_leading_axes
+from ..rules.matrix_functions import lstsq
 from ..rules.shapes import as_arrays, ravel, scalar_if_0d
 from ..traced import is_float
 
@@ -71,6 +73,29 @@ def linalg_norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = F
     return ops.expand_dims(norm, axes) if keepdims else norm
 
 
+def cond(x: Array, p: Any = None) -> Array:
+    if p in (None, 2, -2):
+        values = ops.linalg.svdvals(x)
+        return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    return ops.linalg.matrix_norm(x, ord=p) * ops.linalg.matrix_norm(ops.linalg.inv(x), ord=p)
+
+
+def tensorinv(a: Array, ind: int = 2) -> Array:
+    inverse = ops.linalg.inv(ops.reshape(a, (math.prod(a.shape[ind:]), -1)))
+    return ops.reshape(inverse, (*a.shape[ind:], *a.shape[:ind]))
+
+
+def tensorsolve(a: Any, b: Any) -> Array:
+    a, b = as_arrays([a, b])
+    shape = a.shape[b.ndim - a.ndim :]
+    return ops.reshape(ops.linalg.solve(ops.reshape(a, (math.prod(shape), -1)), ravel(b)), shape)
+
+
+def matvec(x1: Any, x2: Any, /) -> Array:
+    x1, x2 = as_arrays([x1, x2])
+    return ops.matmul(x1, x2[..., None])[..., 0]
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "dot": dot,
     "inner": inner,
@@ -81,6 +106,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "outer": lambda a, b: ops.linalg.outer(*map(ravel, as_arrays([a, b]))),
     "vdot": lambda a, b: ops.matmul(*map(ravel, as_arrays([a, b]))),
     "cross": lambda a, b, *, axis=-1: ops.linalg.cross(*as_arrays([a, b]), axis=axis),
+    "matvec": matvec,
+    "linalg.cond": cond,
+    "linalg.lstsq": lstsq,
+    "linalg.tensorinv": tensorinv,
+    "linalg.tensorsolve": tensorsolve,
     "linalg.multi_dot": multi_dot,
     "linalg.norm": linalg_norm,
     "linalg.pinv": lambda a, rcond=None, *, rtol=None: ops.linalg.pinv(

@@ -1,6 +1,7 @@
 """From a library's function or method, called on a traced array, to its rule."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._ext.tape import Operation
-from .. import ops
+from .. import ops, pandas_operands
 from ..refusals import call_rule, no_rule, would_drop
 from ..rules.shapes import scalar_if_0d
 from ..traced import UFUNC_OPERATIONS, Traced, holds_traced, size_of
@@ -37,6 +38,7 @@ def call(label: str, rule: Function | None, native: Function | None, args: Any, 
 
 def call_numpy(function: Function, args: Any, kwargs: Any) -> Any:
     name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    args, kwargs = pandas_operands.without_pandas(args, kwargs, aligned=False)
     return call_numpy_name(f"np.{name}", name, function, args, kwargs)
 
 
@@ -54,11 +56,12 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     # Anyone can make a ufunc, and call it what they like.
     if getattr(np, ufunc.__name__, None) is ufunc:
         label = f"np.{name}"
-    elif getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc:
+    elif getattr(sys.modules.get("scipy.special._ufuncs"), ufunc.__name__, None) is ufunc:
         label = f"scipy.special.{name}"
     else:
         raise no_rule(f"the ufunc {name}")
     rule = numpy_names.function(name)
+    args, kwargs = pandas_operands.without_pandas(args, kwargs, aligned=True)
     if method == "__call__" and isinstance(rule, Operation):
         UFUNC_OPERATIONS[ufunc] = rule
     if method != "__call__" or name == "vecdot":
@@ -67,7 +70,7 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
 
 
 def call_cupy(kernel: Any, args: Any, kwargs: Any) -> Any:
-    name = kernel.name.removeprefix("cupy_")
+    name = re.sub("^cupy(x_scipy(_special)?)?_", "", kernel.name)
     is_ours = name != kernel.name and isinstance(kernel, sys.modules["cupy"].ufunc)
     if not is_ours:
         raise no_rule(f"the kernel {kernel.name}")
@@ -137,5 +140,6 @@ def _call_method(name: str, native: Function, is_torch: bool, /, *args: Any, **k
     if is_torch:
         return call_torch_name(label, name, native, args, kwargs, method=True)
     if name in numpy_names.METHODS_LIKE_FUNCTIONS:
+        pandas_operands.check_method(name, args, kwargs)
         return call_numpy_name(label, name, getattr(np, name), args, kwargs)
     return call(label, numpy_names.OTHER_METHODS.get(name), None, args, kwargs)

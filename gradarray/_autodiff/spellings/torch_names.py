@@ -19,8 +19,9 @@ from ..rules.shapes import contiguous, swapaxes
 from ..traced import library_for, map_traced, plain
 from ..transforms import detached
 from ..writes import template_of
-from . import numpy_linalg, numpy_names, torch_functional
-from .numpy_names import packed, word_set
+from . import numpy_linalg, torch_functional, torch_layers, torch_scientific, torch_selections
+from .numpy_names import word_set
+from .numpy_shapes import diag, packed
 from .torch_reductions import REDUCTIONS, matrix_norm, vector_norm
 
 METADATA = frozenset(
@@ -119,18 +120,6 @@ def _cast(dtype: str) -> Callable[[Array], Array]:
     return lambda x: ops.astype(x, library_for(x).dtype(dtype), copy=False)
 
 
-def _gather(x: Array, dim: int, index: Array) -> Array:
-    # The index may be shorter than x along the other axes, and is not broadcast.
-    dim = axis_in(dim, x.ndim)
-    reach = [slice(None if axis == dim else size) for axis, size in enumerate(index.shape)]
-    return ops.take_along_axis(x[tuple(reach)], index, axis=dim)
-
-
-def _sort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
-    found = plain(x).sort(dim=dim, descending=descending, stable=stable)
-    return type(found)((_gather(x, dim, found.indices), found.indices))
-
-
 def _pieces(x: Array, like: tuple[Array, ...], dim: int) -> tuple[Array, ...]:
     dim = axis_in(dim, x.ndim)
     ends = itertools.accumulate((piece.shape[dim] for piece in like), initial=0)
@@ -154,8 +143,9 @@ _FUNCTIONS: dict[str, Any] = {
     "relu": activations.relu,
     **REDUCTIONS,
     **{name: functools.partial(_on_plain, name) for name in _WITHOUT_GRADIENT.split()},
-    "sort": _sort,
-    "gather": _gather,
+    **torch_layers.FUNCTIONS,
+    **torch_scientific.FUNCTIONS,
+    **torch_selections.FUNCTIONS,
     "clamp_min": lambda x, min: ops.clip(x, min),
     "clamp_max": lambda x, max: ops.clip(x, None, max),
     "masked_fill": lambda x, mask, value: _to(ops.where(mask, value, x), x.dtype),
@@ -182,7 +172,6 @@ _FUNCTIONS: dict[str, Any] = {
     "flatten": _flatten,
     "squeeze": _squeeze,
     "unbind": lambda x, dim=0: ops.unstack(x, axis=dim),
-    "index_select": lambda x, dim, index: ops.take(x, index, axis=dim),
     "clone": lambda x: ops.astype(x, x.dtype),
     "contiguous": contiguous,
     "detach": detached,
@@ -193,7 +182,7 @@ _FUNCTIONS: dict[str, Any] = {
     "bfloat16": _cast("bfloat16"),
     "outer": lambda a, b: ops.linalg.outer(a, b),
     "trace": lambda x: ops.linalg.trace(x),
-    "diag": lambda x, diagonal=0: copy_of(numpy_names.diag(x, diagonal)),
+    "diag": lambda x, diagonal=0: copy_of(diag(x, diagonal)),
     "einsum": lambda equation, *operands: einsum(equation, *operands),
     "logdet": _logdet,
     "linalg.norm": _with_torch_keywords("linalg.norm", numpy_linalg.linalg_norm),

@@ -11,7 +11,7 @@ from ..rules import softmax
 from ..rules.helpers import Axis, as_tuple
 from ..rules.shapes import ravel
 from ..traced import plain
-from . import numpy_linalg
+from . import numpy_linalg, numpy_statistics
 
 
 def _axes_for(x: Array, dim: Axis) -> Axis:
@@ -95,6 +95,8 @@ def _norm(
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _reduction(getattr(ops, name)) for name in ("sum", "mean", "prod")},
+    "nansum": _reduction(numpy_statistics.skipping_nan(ops.sum, 0.0)),
+    "nanmean": _reduction(numpy_statistics.nanmean),
     "amax": _reduction(ops.max),
     "amin": _reduction(ops.min),
     "logsumexp": _reduction(softmax.logsumexp),

@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct, OptimizeResult, OptimizeWarning
 
-from ._containers.parameters import Parameters
-from ._errors import InvalidArgumentError, NotDifferentiableError
-from ._solvers import Result, StopReason
-from ._solvers.bounds import box_for
-from ._solvers.differences import Differences
-from ._solvers.lbfgs.descent import Limits
-from ._solvers.minimizer import solve, with_gradient
-from ._solvers.packing import Packing, count, loss_as_float
-
-__all__ = ["lbfgs"]
+from .._containers.parameters import Parameters
+from .._errors import InvalidArgumentError, NotDifferentiableError
+from .._solvers import Result, StopReason
+from .._solvers.bounds import box_for
+from .._solvers.differences import Differences
+from .._solvers.lbfgs.descent import Limits
+from .._solvers.minimizer import solve, with_gradient
+from .._solvers.packing import Packing, count, loss_as_float
 
 # As SciPy's L-BFGS-B reports them.
 _STATUS = {

@@ -1,0 +1,71 @@
+"""NumPy's ways to make an array, which never hand a call over to a traced array."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import NUMPY, Array, find_library
+from .. import ops
+from ..refusals import no_rule
+from ..rules.helpers import with_leading_axes
+from ..rules.scatter import copy_of
+from ..rules.shapes import as_arrays, contiguous, promoted
+from ..traced import Traced, library_for
+from ..writes import template_of
+from . import numpy_shapes
+
+_PLAIN = {float, int, bool, str, type(None), np.ndarray, np.float64}
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether this is, or holds in lists, an array that is traced or that is not NumPy's."""
+    if isinstance(value, list | tuple):
+        return not _PLAIN.issuperset(map(type, value)) and any(map(is_foreign, value))
+    if isinstance(value, np.ndarray | type):
+        return False
+    return type(value) is Traced or find_library(value) not in (None, NUMPY)
+
+
+def stacked(value: Any) -> Any:
+    if isinstance(value, list | tuple) and is_foreign(value):
+        return contiguous(ops.stack(list(map(stacked, value))))
+    return value
+
+
+def array(
+    object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
+) -> Array:
+    x = stacked(object)
+    library = library_for(x)
+    if library.is_scalar(template_of(x)):
+        x = copy_of(x)
+    if dtype is not None:
+        x = ops.astype(x, library.dtype(NUMPY.dtype_name(np.dtype(dtype))), copy=False)
+    if order in ("C", "F"):
+        x = contiguous(x) if order == "C" else contiguous(x.T).T
+    elif order not in ("K", None):
+        raise no_rule(f"array with order={order!r}")
+    if copy is False and x is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    x = ops.astype(x, x.dtype) if copy and x is object else x
+    return with_leading_axes(x, ndmin) if x.ndim < ndmin else x
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+    return array(copy_of(ops.broadcast_to(stacked(fill_value), shape)), dtype, copy=None)
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+    a = template_of(stacked(a)) if is_foreign(a) else np.asarray(a)
+    fill_value = as_arrays([a, stacked(fill_value)])[1]
+    filled = full(a.shape if shape is None else shape, fill_value, dtype)
+    return ops.astype(filled, a.dtype, copy=False) if dtype is None else filled
+
+
+def joined(joiner: Any, items: tuple[Any, ...]) -> Array:
+    """`np.r_[items]` or `np.c_[items]`."""
+    directives = [item for item in items[:1] if isinstance(item, str)]
+    if directives in (["r"], ["c"]):
+        raise no_rule("r_ or c_ with a directive for np.matrix")
+    parts = [np.r_[x] if isinstance(x, slice) else stacked(x) for x in items[len(directives) :]]
+    return numpy_shapes.rearranged(lambda *places: joiner[(*directives, *places)], promoted(parts))
