@@ -81,7 +81,7 @@ def host(array):
         np.add.at(dense, host(array.indices), host(array.values))
         return dense
     if isinstance(array, torch.Tensor):
-        array = array.detach().cpu().resolve_neg()
+        array = array.detach().cpu().resolve_conj().resolve_neg()
         array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
     elif array_api_compat.is_cupy_array(array):
         array = array.get()

@@ -13,8 +13,10 @@ import numpy as np
 
 from .._errors import InvalidArgumentError
 from .base import (
+    COMPLEXES,
     FLOATS,
     HALVES,
+    INEXACT,
     ITEMSIZES,
     PRECISIONS,
     Array,
@@ -28,8 +30,10 @@ from .jax import JaxLibrary
 from .numpy import NumPyLibrary
 
 __all__ = [
+    "COMPLEXES",
     "FLOATS",
     "HALVES",
+    "INEXACT",
     "ITEMSIZES",
     "NUMPY",
     "PRECISIONS",

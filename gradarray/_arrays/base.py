@@ -15,7 +15,10 @@ Array: TypeAlias = Any
 
 HALVES = frozenset({"float16", "bfloat16"})
 FLOATS = HALVES | {"float32", "float64"}
+COMPLEXES = frozenset({"complex64", "complex128"})
+INEXACT = FLOATS | COMPLEXES
 PRECISIONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+PRECISIONS |= {"complex128": PRECISIONS["float64"], "complex64": PRECISIONS["float32"]}
 ITEMSIZES = {
     "bool": 1,
     "bfloat16": 2,
@@ -33,6 +36,8 @@ def is_integer(dtype: str) -> bool:
 
 def work_dtype(*dtypes: str) -> str:
     """The dtype in which to compute on floats of these dtypes."""
+    if "complex128" in dtypes or "complex64" in dtypes:
+        return "complex128" if "complex128" in dtypes or "float64" in dtypes else "complex64"
     return "float64" if "float64" in dtypes else "float32"
 
 
@@ -295,7 +300,7 @@ class Library:
         """The inverse of `to_host`. The result may share memory with `values`."""
         return self.asarray(values, dtype, device)
 
-    # What derivative rules compute with, in the fewest passes. Floats are float32 or float64.
+    # What derivative rules compute with, in the fewest passes. No float has 16 bits.
 
     def function(self, name: str) -> Callable[..., Any]:
         """The standard's function of this dotted name, in a form that never waits for a GPU."""
@@ -303,13 +308,19 @@ class Library:
 
     def digest(self, x: Array) -> Array:
         """A 0-d array on the device, which changes if any of the values does."""
+        if self.dtype_name(x.dtype) in COMPLEXES:
+            x = self.xp.stack([self.xp.real(x), self.xp.imag(x)])
         flat = self.xp.reshape(self.astype(x, self.widest("float", x.device)), (-1,))
         weights = self.xp.cos(self.xp.arange(flat.shape[0], dtype=flat.dtype, device=x.device))
         return self.xp.sum(self.xp.where(self.xp.isfinite(flat), flat, 0.5) * weights)
 
     def checksum(self, x: Array) -> float:
         """A number that is not finite if any element is not. It may overflow too."""
-        return float(self.xp.sum(x))
+        return float(abs(self.xp.sum(x)))
+
+    def conj(self, x: Array) -> Array:
+        """The conjugates of complex values, in new memory."""
+        return self.xp.conj(x)
 
     def sign(self, x: Array) -> Array:
         return self.xp.sign(x)

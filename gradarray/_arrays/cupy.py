@@ -93,7 +93,7 @@ class CuPyLibrary(NumPyLike):
 
     def digest(self, x: Array) -> Array:
         with x.device:
-            return _digest()(x.real)
+            return _digest()(self.xp.stack([x.real, x.imag]) if x.dtype.kind == "c" else x)
 
     def _download(self, array: Array) -> np.ndarray:
         return np.asarray(array.get())

@@ -68,7 +68,7 @@ class NumPyLibrary(NumPyLike):
     def checksum(self, x: Array) -> float:
         # A dot product goes to BLAS, which a sum does not.
         flat = x.ravel("K")
-        return float(flat.dot(flat))
+        return float(abs(flat.dot(flat)))
 
     def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
         return self.xp.add.reduce(x, axes, keepdims=keepdims)
@@ -78,6 +78,8 @@ class NumPyLibrary(NumPyLike):
         return np.minimum(np.maximum.reduce(x, axes, keepdims=True, initial=-largest), largest)
 
     def masked(self, x: Array, mask: Array) -> Array:
+        if x.itemsize == 16:
+            return np.where(mask, x, 0)
         # np.where branches on each element. Multiplying the bits does not, and is as exact.
         bits = np.int32 if x.itemsize == 4 else np.int64
         return (x.view(bits) * mask).view(x.dtype)

@@ -19,7 +19,7 @@ if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_RELEASE:
         "gradarray needs torch {}.{} or newer, got {}".format(*OLDEST_RELEASE, torch.__version__)
     )
 
-_NUMBERS = int, float, np.number
+_NUMBERS = int, float, complex, np.number
 # For these, array-api-compat would upload a number, and wait for that.
 _TENSORS_ONLY = {"atan2", "copysign", "hypot", "logaddexp", "maximum", "minimum", "nextafter"}
 
@@ -125,7 +125,7 @@ class TorchLibrary(Library):
         return self.detach(array).to(device)
 
     def to_host(self, array: Array) -> np.ndarray:
-        values = array.detach().cpu().resolve_neg()
+        values = array.detach().cpu().resolve_conj().resolve_neg()
         if values.dtype is torch.bfloat16:
             return np.asarray(values.view(torch.int16).numpy()).view(np.uint16)
         return np.asarray(values.numpy())
@@ -172,6 +172,9 @@ class TorchLibrary(Library):
     def version(self, x: Array) -> int | None:
         return None if x.is_inference() else int(x._version)
 
+    def conj(self, x: Array) -> Array:
+        return x.conj_physical()
+
     def masked(self, x: Array, mask: Array) -> Array:
         return x.where(mask, 0.0)
 
@@ -207,7 +210,7 @@ class TorchLibrary(Library):
 
     def sign(self, x: Array) -> Array:
         # array-api-compat puts the NaNs back through a mask, which waits for the device.
-        return self.xp.where(x != x, x, x.sign())
+        return self.xp.where(x != x, x, x.sgn())
 
 
 def _may_be_forked() -> bool:

@@ -26,7 +26,11 @@ class Total(Sum):
     __slots__ = ()
 
     def add_rows(self, rows: SparseRows, owned: bool) -> None:
-        if self.rows is None:
+        if self.node.kind.is_complex:
+            # Sparse gradients are real.
+            library, values = self.node.kind.library, rows.values
+            self.add(library.add_rows(self.buffer(values), rows.indices, values), True)
+        elif self.rows is None:
             self.rows, self.rows_owned = [rows], owned
         else:
             self.rows.append(rows)
@@ -56,11 +60,17 @@ class Total(Sum):
             part = ops.sum_over(part, axis=(*range(added), *spread), keepdims=False)
             if part.shape != shape:
                 part = ops.reshape(part, shape)
-        return part if part.dtype == work else ops.astype(part, work)
+        if part.dtype == work:
+            return part
+        return ops.astype(part if self.node.kind.is_complex else ops.real_part(part), work)
 
     def result(self, dtype: str, *, last_use: bool = True) -> Entry:
         """The gradient in memory of its own, sparse if only rows have come."""
         library = self.node.kind.library
+        if self.node.kind.is_complex:
+            # The backward pass carries the conjugate; see rules/complex_values.py.
+            gradient = ops.conjugate(self.value)
+            return gradient if type(gradient) is Traced else library.astype(gradient, dtype)
         finished = self.owned and last_use and not self.rows and type(self.value) is np.ndarray
         if finished and self.value.dtype == dtype:
             return self.value
@@ -104,14 +114,14 @@ def run_backward(
                 retained[name] = total.result(total.node.kind.name, last_use=False)
             else:
                 retained[name] = ops.astype(
-                    ops.extract(total.value, at=selection), total.node.kind.dtype
+                    ops.conjugate(ops.extract(total.value, at=selection)), total.node.kind.dtype
                 )
 
     def run(release: bool, follow: Any) -> Any:
         pending: dict[int, Total] = {}
         for node, seed in seeds:
             total = pending.setdefault(node.order, Total(node))
-            total.add(total.fitted(seed), False)
+            total.add(total.fitted(ops.conjugate(seed) if node.kind.is_complex else seed), False)
             total.whole = True
         return propagate(pending, release, no_grad, wanted, keep, follow)
 

@@ -6,18 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import HALVES, Array, dtype_name, library_of, scalars
+from .._arrays import HALVES, PRECISIONS, Array, dtype_name, library_of, scalars
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import GradientMismatchError, InvalidArgumentError
 from .leaves import Argument, densely
-from .traced import is_float
+from .traced import is_complex, is_float
 from .transforms import vjp
 
 Arrays = dict[str, Array]
 
 _DIRECTIONS = 3
-_DEFAULT_RTOL = {"float32": 1e-2, "float64": 1e-5}
+_DEFAULT_RTOL = {"float32": 1e-2, "float64": 1e-5, "complex64": 1e-2, "complex128": 1e-5}
+_NUMBERS = float, complex
 
 
 def check_grads(
@@ -35,7 +36,7 @@ def check_grads(
 
     Args:
         f: Takes a tree like `x`, and returns an array or a tree.
-        x: The point, in float64 or, for a much looser check, float32.
+        x: The point, in float64 or complex128; or, for a much looser check, in half those bits.
         order: The highest derivative to check.
         rtol: The relative tolerance: by default 1e-5 in float64 and 1e-2 in float32. The
             differences' own rounding and truncation errors are allowed for on top.
@@ -50,10 +51,10 @@ def check_grads(
     """
     order = scalars.integer("order", order, 1)
     argument = Argument(x)
-    point = {name: library_of(a).detach(a) for name, a in argument._params._trainable.items()}
-    dtypes = set(map(dtype_name, point.values()))
-    # A Python float stays one, so that it goes with arrays of any library.
-    point |= {name: leaf for name in point if type(leaf := argument.sources[name]) is float}
+    sources = {name: argument.sources[name] for name in argument._params._trainable}
+    # A Python number stays one, so that it goes with arrays of any library.
+    point = {n: a if type(a) in _NUMBERS else library_of(a).detach(a) for n, a in sources.items()}
+    dtypes = {"float64" if type(a) in _NUMBERS else dtype_name(a) for a in point.values()}
     if not dtypes or dtypes & HALVES:
         came = ", ".join(sorted(dtypes)) or "none"
         raise InvalidArgumentError(f"check_grads needs float32 or float64 leaves, got {came}")
@@ -63,19 +64,20 @@ def check_grads(
     def function(leaves: Arrays) -> Arrays:
         tree = map_leaves(lambda n, leaf: leaves.get(argument.first_name[n], leaf), argument.tree)
         results = named_leaves(f(tree)).items()
-        return {name: y for name, y in results if type(y) is float or is_float(y)}
+        return {name: y for name, y in results if type(y) in _NUMBERS or is_float(y)}
 
     rng = np.random.default_rng(0)
     for reached in range(1, order + 1):
         outputs = function(point)
         if not outputs:
             raise InvalidArgumentError("f returned no floating-point array")
-        weights = {name: _like(rng.standard_normal(np.shape(y)), y) for name, y in outputs.items()}
+        weights = {name: _like(_normal(y, rng), y) for name, y in outputs.items()}
         gradient = _weighted_gradient(function, weights)
-        coarsest = min(
-            {*dtypes, *map(dtype_name, filter(is_float, outputs.values()))} & _DEFAULT_RTOL.keys()
+        coarsest = max(
+            {*dtypes, *map(dtype_name, filter(is_float, outputs.values()))} & _DEFAULT_RTOL.keys(),
+            key=PRECISIONS.__getitem__,
         )
-        precision = float(np.finfo(coarsest).eps)
+        precision = PRECISIONS[coarsest]
         tolerance = _DEFAULT_RTOL[coarsest] if rtol is None else rtol
         gradients = gradient(point)
         for name in [*point] * _DIRECTIONS:
@@ -83,7 +85,7 @@ def check_grads(
             change, measured, size = _difference(function, weights, point, name, shift)
             # Twice the step has eight times the truncation error, which gives its size.
             truncation = _difference(function, weights, point, name, 2 * shift)[1] - 2 * measured
-            terms = _host(gradients[name]) * change if name in gradients else np.zeros(())
+            terms = _dots(gradients[name], change) if name in gradients else np.zeros(())
             claimed = float(np.sum(terms))
             allowed = tolerance * max(abs(measured), float(np.linalg.norm(terms)))
             allowed += 16 * precision * size + abs(truncation) / 3
@@ -103,7 +105,7 @@ def _difference(
     up, down = (function({**point, name: leaf}) for leaf in ends)
     measured = size = 0.0
     for key, weight in weights.items():
-        measured += float(np.sum(_host(weight) * (_host(up[key]) - _host(down[key]))))
+        measured += float(np.sum(_dots(weight, _host(up[key]) - _host(down[key]))))
         size += float(np.linalg.norm(_host(weight) * _host(up[key])))
     return _host(ends[0]) - _host(ends[1]), measured, size
 
@@ -125,18 +127,29 @@ def _random_shift(leaf: Array, rng: "np.random.Generator") -> np.ndarray:
     values = _host(leaf)
     typical = float(np.median(abs(values))) if values.size else 0.0
     sizes = np.where(values == 0, typical or 1.0, abs(values))
-    return sizes * rng.uniform(0.5, 1, values.shape) * rng.choice([-1, 1], values.shape)
+    shift = sizes * rng.uniform(0.5, 1, values.shape) * rng.choice([-1, 1], values.shape)
+    return shift * np.exp(1j * rng.uniform(0, np.pi, values.shape)) if is_complex(leaf) else shift
+
+
+def _normal(like: Array, rng: "np.random.Generator") -> np.ndarray:
+    values = rng.standard_normal(np.shape(like))
+    return values + 1j * rng.standard_normal(np.shape(like)) if is_complex(like) else values
+
+
+def _dots(gradient: Array, change: np.ndarray) -> np.ndarray:
+    """Element by element, with a complex number as a pair of reals."""
+    return np.real(np.conj(_host(gradient)) * change)
 
 
 def _host(array: Array) -> np.ndarray:
-    if type(array) is float:
+    if type(array) in _NUMBERS:
         return np.array(array)
     library = library_of(array)
-    return library.to_host(library.widen(array)).astype(np.float64)
+    return library.to_host(library.widen(array)).astype(complex if is_complex(array) else float)
 
 
 def _like(values: Any, like: Array) -> Array:
-    if type(like) is float:
-        return float(values)
+    if type(like) in _NUMBERS:
+        return type(like)(values)
     library = library_of(like)
     return library.asarray(np.asarray(values), dtype_name(like), library.device(like))

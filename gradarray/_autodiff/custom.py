@@ -131,7 +131,9 @@ class custom_vjp:
             def cotangent(name: str, y: Any) -> Any:
                 if not is_float(y):
                     return None
-                return ops.astype(parts[name], y.dtype) if name in parts else ops.zeros_like(y)
+                if name not in parts:
+                    return ops.zeros_like(y)
+                return ops.astype(ops.conjugate(parts[name]), y.dtype)
 
             constants, residuals = kept.as_it_was()
             given = bwd(*constants, residuals, map_leaves(cotangent, result))
@@ -164,14 +166,16 @@ class custom_vjp:
             edge = (hub, lambda g: _Bundle({name: g}))
             return record(level, y, [edge], borrowed) if is_float(y) else y
 
-        result = map_leaves(lambda _, y: ops.positive(y) if type(y) is float else y, result)
+        result = map_leaves(
+            lambda _, y: ops.positive(y) if type(y) in (float, complex) else y, result
+        )
         return map_leaves(output, result)
 
 
 def _own(label: str, gradient: Any, like: Array, sparse: bool) -> Array | Rows:
     """A checked copy: `bwd` may write its next result to the same buffer before this is added."""
     if not (isinstance(gradient, SparseRows) and (sparse or type(gradient._values) is Traced)):
-        gradient = as_gradient(label, gradient, like)
+        gradient = ops.conjugate(as_gradient(label, gradient, like))
         return gradient if type(gradient) is Traced else library_of(gradient).copy(gradient)
     if gradient.shape != tuple(like.shape):
         raise InvalidArgumentError(

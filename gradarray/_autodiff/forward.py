@@ -10,8 +10,10 @@ from .._errors import InvalidArgumentError
 from . import ops
 from .leaves import Argument, densely
 from .rules.helpers import arange_like
-from .traced import Traced, is_float, plain, size_of
+from .traced import Traced, is_complex, is_float, plain, size_of
 from .transforms import as_gradient, vjp
+
+_NUMBERS = float, complex
 
 
 def jvp(f: Callable[[Tree], Tree], x: Parameters | Tree, v: Tree) -> tuple[Tree, Tree]:
@@ -28,7 +30,7 @@ def jvp(f: Callable[[Tree], Tree], x: Parameters | Tree, v: Tree) -> tuple[Tree,
     argument = Argument(x)
     tangents = _tangents(argument, v)
     y, pullback = vjp(f, x if isinstance(x, Parameters) else argument.tree)
-    results = {n: r for n, r in named_leaves(y).items() if type(r) is float or is_float(r)}
+    results = {n: r for n, r in named_leaves(y).items() if type(r) in _NUMBERS or is_float(r)}
 
     def pulled_back(cotangents: dict[str, Array]) -> dict[str, Array]:
         found = named_leaves(pullback(map_leaves(lambda name, _: cotangents.get(name), y)))
@@ -43,7 +45,7 @@ def jvp(f: Callable[[Tree], Tree], x: Parameters | Tree, v: Tree) -> tuple[Tree,
     def derivative(name: str, result: Any) -> Any:
         if (found := derivatives.get(name)) is not None or name not in results:
             return densely(found)
-        return 0.0 if type(result) is float else ops.zeros_like(result)
+        return type(result)() if type(result) in _NUMBERS else ops.zeros_like(result)
 
     return y, map_leaves(derivative, y)
 
@@ -72,12 +74,12 @@ def _generic(like: Any, start: int) -> Array:
     Any gives the same derivative. But a rule refuses some results only if their gradient is not 0,
     so these values are irregular, and do not cancel as ones would in `y - mean(y)`.
     """
-    if type(like) is float:
+    if type(like) in _NUMBERS:
         return 1.0
     like = plain(like)
     steps = (arange_like(size_of(like), like) + start) % 97
     values = ops.astype((steps * steps + 31) % 97 + 1, like.dtype) / 128
-    return ops.reshape(values, like.shape)
+    return ops.reshape(values + values * values * 1j if is_complex(like) else values, like.shape)
 
 
 def _where_moving(gradient: Any, tangent: Array) -> Array:

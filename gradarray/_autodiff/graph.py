@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._arrays import FLOATS, HALVES, NUMPY, Library, work_dtype
+from .._arrays import COMPLEXES, HALVES, INEXACT, NUMPY, Library, work_dtype
 from .._errors import NotDifferentiableError
 from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
@@ -37,7 +37,7 @@ class Flow(enum.IntEnum):
 class Kind(KindFields):
     """The library and dtype of a traced array. There is one object for each combination."""
 
-    __slots__ = ("half", "name", "nested", "weak")
+    __slots__ = ("half", "is_complex", "name", "nested", "weak")
 
     def __init__(self, library: Library, name: str, nested: bool, weak: bool = False) -> None:
         self.library, self.name, self.dtype = library, name, library.dtype(name)
@@ -48,14 +48,18 @@ class Kind(KindFields):
         self.nested = nested
         # Whether it stands for a Python float, and so adapts to the array that it meets.
         self.weak = weak
-        self.ordinary = not (self.half or nested or weak)
+        self.is_complex = name in COMPLEXES
+        self.ordinary = not (self.half or nested or weak or self.is_complex)
 
 
 WEAK = {nested: Kind(NUMPY, "float64", nested, weak=True) for nested in (False, True)}
+WEAK_COMPLEX = {nested: Kind(NUMPY, "complex128", nested, weak=True) for nested in (False, True)}
 
 
 @functools.cache
 def kind_for(library: Library, name: str, nested: bool) -> Kind:
-    if name not in FLOATS:
-        raise NotDifferentiableError(f"only real floating arrays can be traced, got {name}")
+    if name not in INEXACT:
+        raise NotDifferentiableError(
+            f"only floats of 16 to 64 bits, complex64 and complex128 can be traced, got {name}"
+        )
     return Kind(library, name, nested)

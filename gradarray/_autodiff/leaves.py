@@ -1,21 +1,23 @@
 """Turning the caller's tree into traced leaves, and the leaves' totals back into gradients."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._arrays import FLOATS, Array, dtype_name, library_of, work_dtype
+from .._arrays import COMPLEXES, FLOATS, Array, dtype_name, library_of, work_dtype
+from .._arrays.memory import identity
 from .._containers.entries import Entry, narrowed, summed
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
+from .._errors import InvalidArgumentError
 from . import ops
 from .backward import Total
 from .graph import Flow, Memory, Node
 from .primitive import kind_of, refuse_matrix, value_at
-from .traced import Traced, plain
+from .traced import Traced, is_complex, plain
 from .unchanged import COPIED_BYTES, Fingerprint, is_small, private_copy
 
 
@@ -28,7 +30,13 @@ class Argument:
         else:
             self.tree = settle(tree)
             self.sources = named_leaves(self.tree)
-            self._params = Parameters._of_leaves(_stand_ins(self.sources))
+            try:
+                self._params = Parameters._of_leaves(_stand_ins(self.sources))
+            except InvalidArgumentError:
+                # Looking for complex arrays only now keeps the usual call quick.
+                if not any(map(is_complex, self.sources.values())):
+                    raise
+                self._params = Parameters._of_leaves(_each_stand_in(self.sources))
         self.first_name = self._params._first_name
 
     def has_floats(self) -> bool:
@@ -82,19 +90,29 @@ class Arguments:
 def _stand_ins(leaves: dict[str, Any]) -> dict[str, Any]:
     if {Traced, float, int, bool}.isdisjoint(map(type, leaves.values())):
         return leaves
-    made: dict[int, Array] = {}
+    return _each_stand_in(leaves)
+
+
+def _each_stand_in(leaves: dict[str, Any]) -> dict[str, Any]:
+    made: dict[Hashable, Array] = {}
     return {name: _stand_in(leaf, made) for name, leaf in leaves.items()}
 
 
-def _stand_in(leaf: Any, made: dict[int, Array]) -> Any:
+def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
     """What `Parameters` can judge. Traced arrays are tied only if they are one object."""
     if type(leaf) is Traced:
         value = plain(leaf)
         library = library_of(value)
         tieable = library.mutable and not library.is_scalar(value)
         return made.setdefault(id(leaf), np.zeros(1)) if tieable else np.float64(0)
-    if type(leaf) is float:
-        return np.float64(leaf)
+    if type(leaf) in (float, complex):
+        return np.float64(0)
+    if is_complex(leaf) and dtype_name(leaf) in COMPLEXES and not library_of(leaf).is_sparse(leaf):
+        library = library_of(leaf)
+        if library.is_marked_frozen(leaf):
+            return np.int64(0)
+        tieable = library.mutable and not library.is_scalar(leaf)
+        return made.setdefault(identity(leaf), np.zeros(1)) if tieable else np.float64(0)
     return np.int64(0) if type(leaf) in (int, bool) else leaf
 
 
@@ -107,6 +125,8 @@ def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
         value, weak = value_at(level, source), source._node.kind.weak
     elif type(source) is float:
         value, weak = np.float64(source), True
+    elif type(source) is complex:
+        value, weak = np.complex128(source), True
     else:
         refuse_matrix(source)
         value, fingerprint = _protected_leaf(name, source, lock_free)

@@ -1,18 +1,20 @@
 """An operation with derivative rules, and how a call to it is recorded."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._arrays import FLOATS, HALVES, NUMPY, Array, Library, find_library
+from .._arrays import HALVES, INEXACT, NUMPY, Array, Library, find_library
 from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
 from .._ext.tape import Operation, Structured
 from . import ops
-from .graph import WEAK, Edges, Flow, Kind, Memory, Node, Pull, kind_for
+from .graph import WEAK, WEAK_COMPLEX, Edges, Flow, Kind, Memory, Node, Pull, kind_for
 from .pandas_operands import as_numpy, is_pandas
-from .traced import Traced, holds_traced, library_for, snapshot
+from .refusals import no_complex_rule
+from .traced import Traced, holds_traced, is_complex, library_for, snapshot
 from .unchanged import Fingerprint, protected
 
 DerivativeRule: TypeAlias = Callable[..., Pull]
@@ -33,6 +35,8 @@ class Primitive(Operation):
         flow: How the result depends on the operands.
         keeps: Whether a pull refers to a plain operand; by default, unless the flow is linear.
         moves: True if values are only moved, so that 16-bit ones need not be widened.
+        on_complex: True if the rules are right for complex values too, or a function to call on
+            those instead. By default they are refused, unless they are only moved.
     """
 
     def __init__(
@@ -43,10 +47,12 @@ class Primitive(Operation):
         flow: Flow = Flow.MIXED,
         keeps: bool | None = None,
         moves: bool = False,
+        on_complex: bool | Callable[..., Any] = False,
     ) -> None:
         super().__init__(forward)
         self.rules, self.memory, self.flow, self.moves = rules, memory, flow, moves
         self.keeps = flow in (Flow.MIXED, Flow.ELEMENTWISE) if keeps is None else keeps
+        self.on_complex = on_complex or (moves and flow >= Flow.LINEAR)
         # The compiled path serves only this class itself, and caches each library's function.
         self.simple, self.forward_in = type(self) is Primitive, {}
         self._name_or_function = forward
@@ -69,6 +75,10 @@ class Primitive(Operation):
         kinds = {x._node.kind if type(x) is Traced else None for x in operands}
         if not weak and len(kinds) > 1:
             operands = in_one_library(operands)
+        if self.on_complex is not True and any(map(is_complex, operands)):
+            if self.on_complex is False:
+                raise no_complex_rule(self._label())
+            return self.on_complex(*operands, **options)
         if not self.moves and any(map(_is_half, operands)):
             return in_work_dtype(self)(*operands, **options)
         level = max(operand._node.level for operand in operands if type(operand) is Traced)
@@ -95,8 +105,18 @@ class Primitive(Operation):
             if type(operand) is Traced and operand._node.level == level
         ]
         traced = record(level, result, edges, self.memory, self.flow, weak)
-        traced._node.fingerprints = fingerprints or None
+        node = traced._last_node
+        if node.kind.is_complex and self.on_complex is not True:
+            raise no_complex_rule(self._label())
+        node.fingerprints = fingerprints or None
         return traced
+
+    def _label(self) -> str:
+        forward = self._name_or_function
+        name = forward if isinstance(forward, str) else getattr(forward, "__name__", "")
+        return (
+            name if re.fullmatch(r"[a-z][\w.]*", name) and name != "forward" else "this operation"
+        )
 
     def _pull(self, position: int, result: Any, values: Any, options: dict[str, Any]) -> Pull:
         return self.rules[position](result, *values, **options)
@@ -122,6 +142,8 @@ class Decomposition(Primitive):
         weak: bool = False,
     ) -> Any:
         parent = operands[0]._node
+        if self.on_complex is not True and any(map(is_complex, result)):
+            raise no_complex_rule(self._label())
         return like_tuple(
             result,
             [
@@ -152,8 +174,8 @@ def kind_of(value: Array, weak: bool = False) -> Kind:
     nested = type(value) is Traced
     library = value._node.kind.library if nested else find_library(value) or NUMPY
     name = library.dtype_name(value.dtype)
-    if weak and library is NUMPY and name == "float64" and not value.shape:
-        return WEAK[nested]
+    if weak and library is NUMPY and name in ("float64", "complex128") and not value.shape:
+        return (WEAK if name == "float64" else WEAK_COMPLEX)[nested]
     return kind_for(library, name, nested)
 
 
@@ -204,7 +226,7 @@ def in_one_library(operands: Sequence[Any]) -> list[Any]:
     operands = [as_numpy(x, operands) if is_pandas(x) else x for x in operands]
     library = library_for(*operands)
     arrays = [x for x in operands if not _is_weak(x) and _library_if_array(x) is library]
-    like = next((x for x in arrays if _dtype_name(x) in FLOATS), arrays[0] if arrays else None)
+    like = next((x for x in arrays if _dtype_name(x) in INEXACT), arrays[0] if arrays else None)
     return [_adapted(operand, library, like) for operand in operands]
 
 
@@ -239,15 +261,19 @@ def in_work_dtype(function: Function) -> Function:
         library = library_for(*operands)
         wide = [ops.astype(x, library.dtype("float32")) if _is_half(x) else x for x in operands]
         result = function(*wide, **options)
-        floats = FLOATS.intersection(_dtype_name(x) for x in operands if not _is_weak(x))
+        floats = INEXACT.intersection(_dtype_name(x) for x in operands if not _is_weak(x))
         if len(floats) > 1:
             return result
         dtype = library.dtype(next(iter(floats)))
         if isinstance(result, tuple):
-            return like_tuple(result, [ops.astype(field, dtype) for field in result])
-        return ops.astype(result, dtype)
+            return like_tuple(result, [_rounded(field, dtype) for field in result])
+        return _rounded(result, dtype)
 
     return widened  # type: ignore[return-value]
+
+
+def _rounded(x: Array, dtype: Any) -> Array:
+    return x if is_complex(x) else ops.astype(x, dtype)
 
 
 def like_tuple(original: tuple[Any, ...], fields: list[Any]) -> Any:
@@ -255,6 +281,8 @@ def like_tuple(original: tuple[Any, ...], fields: list[Any]) -> Any:
 
 
 def _library_if_array(value: Any) -> Library | None:
+    if type(value) in _NUMBERS:
+        return None
     return value._last_node.kind.library if type(value) is Traced else find_library(value)
 
 

@@ -97,6 +97,17 @@ def no_rule(operation: str) -> NotDifferentiableError:
     return _within_library() or error
 
 
+class ComplexOperandError(NotDifferentiableError):
+    """Lets a caller that knows the user's name for the operation raise the error again with it."""
+
+
+def no_complex_rule(operation: str) -> ComplexOperandError:
+    return ComplexOperandError(
+        f"{operation} has no derivative rule for complex values; apply it to z.real, z.imag or "
+        "abs(z), or give it a rule with ga.custom_vjp"
+    )
+
+
 def call_rule(label: str, rule: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call a rule. Arguments that it does not take are refused as having no derivative."""
     try:

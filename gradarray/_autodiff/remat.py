@@ -22,7 +22,7 @@ from .summaries import Summarised, Summary
 from .traced import Traced, map_traced, snapshot
 from .transforms import check_callable, resumed
 from .unchanged import Fingerprint, Kept, check_unchanged, weakly_watched
-from .writes import is_written
+from .writes import Storage, is_written
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -196,12 +196,12 @@ def _new_results(output: Any, start: int) -> list[Traced]:
     """Those that the call made, without views of an older array or of one another."""
     made = [y for y in _traced_in(output) if y._node.order < start and y._node.edges]
     storages = [y._storage for y in made]
-    return [
-        y
-        for y in made
-        if y._storage is None
-        or (y._storage.original._node.order < start and storages.count(y._storage) == 1)
-    ]
+
+    def is_own(storage: Storage) -> bool:
+        sharing = storage, *(storage.linked or ())
+        return storages.count(storage) == 1 and all(s.original._node.order < start for s in sharing)
+
+    return [y for y in made if y._storage is None or is_own(y._storage)]
 
 
 def _can_repeat(results: list[Traced]) -> bool:

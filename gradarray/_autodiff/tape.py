@@ -15,7 +15,7 @@ from .._errors import InvalidArgumentError, TapeConsumedError
 from .backward import released_error, run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, gradient_of
-from .traced import Traced, plain
+from .traced import Traced, is_complex, plain
 from .transforms import check_scalar, enclosing_level, follows_no_grad
 from .writes import gradient_source
 
@@ -98,6 +98,11 @@ class Tape:
     def watch(self, params: Parameters | Tree) -> Tree:
         """The same tree with traced leaves, named as `Parameters` names them."""
         argument = Argument(params)
+        if named := [name for name, x in argument.sources.items() if is_complex(x)]:
+            raise InvalidArgumentError(
+                f"{named[0]!r} is complex, and Gradients are real; watch its real and imaginary "
+                "parts, or use ga.grad"
+            )
         outer = [x._node.level for x in argument.sources.values() if type(x) is Traced]
         with _lock:
             contents = self._open_contents()

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import FLOATS, NUMPY, Array, Library, find_library
+from .._arrays import INEXACT, NUMPY, Array, Library, find_library
 from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
 from . import ops, spellings
 from .refusals import no_rule, would_drop
@@ -165,6 +165,11 @@ class Traced(Recorded):
     def __float__(self) -> float:
         return float(self._surrendered("float(), or writing into a plain array,", BUILDING_HINT))
 
+    def __complex__(self) -> complex:
+        return complex(
+            self._surrendered("complex(), or writing into a plain array,", BUILDING_HINT)
+        )
+
     def __int__(self) -> int:
         return int(self._surrendered("int(), or writing into a plain array,"))
 
@@ -234,8 +239,19 @@ def library_for(*values: Any) -> Library:
 
 
 def is_float(value: Any) -> bool:
+    """Whether this is an array of floats, real or complex."""
     library = value._last_node.kind.library if type(value) is Traced else find_library(value)
-    return library is not None and library.dtype_name(value.dtype) in FLOATS
+    return library is not None and library.dtype_name(value.dtype) in INEXACT
+
+
+def is_complex(value: Any) -> bool:
+    if type(value) is Traced:
+        return value._last_node.kind.is_complex
+    if type(value) is np.ndarray:
+        return value.dtype.kind == "c"
+    if not hasattr(value, "dtype") or (library := find_library(value)) is None:
+        return type(value) is complex
+    return library.dtype_name(value.dtype).startswith("complex")
 
 
 def size_of(array: Array) -> int:

@@ -18,7 +18,7 @@ from .backward import run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, Arguments, densely, gradient_of
 from .primitive import kept_too_long
-from .traced import Traced, map_traced, nodes_of, plain, snapshot
+from .traced import Traced, is_complex, map_traced, nodes_of, plain, snapshot
 from .unchanged import Fingerprint
 from .writes import is_written
 
@@ -98,7 +98,7 @@ class _Recording:
                 found = ops.zeros_like(source)
             if found is None or type(found) is Traced:
                 return found
-            return float(found) if type(source) is float else found
+            return type(source)(found) if type(source) in (float, complex) else found
 
         return map_leaves(gradient, tree)
 
@@ -304,13 +304,15 @@ def _check_holds_nothing(value: Any) -> None:
 def as_gradient(label: str, gradient: Any, like: Array) -> Array:
     """A caller's gradient for `like` as a dense array, checked."""
     gradient = densely(gradient)
-    if type(gradient) in (int, float) or (type(gradient) is Traced and gradient._node.kind.weak):
+    if type(gradient) in (int, float, complex) or (
+        type(gradient) is Traced and gradient._node.kind.weak
+    ):
         gradient = ops.adopt(gradient, like)
     library = find_library(plain(gradient))
     if library is None or describe(plain(gradient)) != describe(plain(like)):
         came = type(gradient).__name__ if library is None else describe(plain(gradient))
         raise InvalidArgumentError(f"{label} must be {describe(plain(like))}, got {came}")
-    if "complex" in (dtype := library.dtype_name(gradient.dtype)):
+    if "complex" in (dtype := library.dtype_name(gradient.dtype)) and not is_complex(like):
         raise InvalidArgumentError(f"{label} must be real, got {dtype}")
     if tuple(gradient.shape) != tuple(like.shape):
         raise InvalidArgumentError(
@@ -322,6 +324,10 @@ def as_gradient(label: str, gradient: Any, like: Array) -> Array:
 def check_scalar(label: str, value: Any) -> None:
     if type(value) in (int, float):
         return
+    if is_complex(value):
+        raise InvalidArgumentError(
+            f"{label} must be real, got a complex one; take its .real or abs, or use ga.vjp"
+        )
     if find_library(plain(value)) is None:
         hint = "; pass has_aux=True to return more" if isinstance(value, tuple) else ""
         raise InvalidArgumentError(f"{label} must be a scalar, got {type(value).__name__}{hint}")

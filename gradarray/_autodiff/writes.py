@@ -8,6 +8,7 @@ read copies out only the elements that it needs. So the cost is linear in the wr
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from .._arrays import Array, Layout, Library, dtype_name
 from .._errors import InvalidArgumentError
@@ -16,7 +17,7 @@ from . import ops
 from .graph import Flow, Memory, Node
 from .rules.helpers import arange_like, identity
 from .rules.scatter import WHOLE, Index, Positions, Window, extract, write_at
-from .traced import Traced, nodes_of, plain, snapshot
+from .traced import Traced, is_complex, nodes_of, plain, snapshot
 from .unchanged import private_copy
 
 
@@ -33,13 +34,16 @@ class Storage(StorageFields):
     """The memory that a traced array and its views would share if they were plain."""
 
     __slots__ = (
+        "__weakref__",
         "_library",
         "_line",
         "_no_grad",
         "_origin",
         "_span",
+        "_stale",
         "_template",
         "buffer",
+        "linked",
         "original",
         "retained",
     )
@@ -50,6 +54,9 @@ class Storage(StorageFields):
         self._template = owner._place.template
         # Views whose gradients a tape will report, with their values before the first write.
         self.retained: list[tuple[Array, Traced]] = []
+        # The storages, of other dtypes, that would share this memory; and whether one was written.
+        self.linked: WeakKeyDictionary[Storage, str | None] | None = None
+        self._stale = False
         # Whether grad mode has been off for all that made these values.
         self._no_grad = owner._node.no_grad_edges is not None
 
@@ -60,6 +67,11 @@ class Storage(StorageFields):
         return node
 
     def read(self, place: Place, index: Index = WHOLE) -> Traced:
+        if self._stale:
+            raise InvalidArgumentError(
+                "a complex array and a view of it such as z.real share memory, and one was used "
+                "after a write to the other; write to a copy, or build z anew as x + 1j * y"
+            )
         result: Traced = extract(self.buffer, at=self._selection(place.template, index))
         # A view is read when it is used, so the grad mode that counts is that of when it was taken.
         constant = place.constant or (index is not WHOLE and _grad_is_off(result))
@@ -82,6 +94,10 @@ class Storage(StorageFields):
         for node in nodes_of(self.buffer) if is_off else ():
             node.no_grad_edges = [(before[node.level], identity)] if node.level in before else ()
         self.version += 1
+        if self.linked:
+            for other, part in self.linked.items():
+                if other is not self and {part, self.linked[self]} != {"real", "imag"}:
+                    other._stale, other.version = True, other.version + 1
 
     def _allocate(self) -> None:
         library, original = self._library, self._template
@@ -144,6 +160,13 @@ def view(take: Callable[[Array], Array], x: Array) -> Array:
     return result
 
 
+def link(result: Traced, x: Traced, part: str | None) -> None:
+    """Note that `result` views `x` with other values. `part` is "real", "imag" or None for all."""
+    storage, own = _storage_of(x), _storage_of(result)
+    own.linked = storage.linked = storage.linked or WeakKeyDictionary({storage: None})
+    own.linked[own] = part
+
+
 def is_written(x: Traced) -> bool:
     return x._storage is not None and x._storage.buffer is not None
 
@@ -188,6 +211,8 @@ def overwrite(x: Traced, result: Array) -> Array:
         raise InvalidArgumentError(
             f"an in-place result of shape {tuple(result.shape)} does not fit {tuple(x.shape)}"
         )
+    if is_complex(result) and not x._last_node.kind.is_complex:
+        raise InvalidArgumentError("an in-place result that is complex does not fit a real array")
     result = snapshot(ops.astype(result, x.dtype, copy=False))
     stands_in = (
         type(result) is Traced

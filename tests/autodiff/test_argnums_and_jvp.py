@@ -110,6 +110,7 @@ SINGULAR = {
     "clipped": (lambda x: np.sqrt(ga.relu(x)), [-1, 4], [1, 1], [0, 0.25]),
     "padded": (lambda x: np.sqrt(np.pad(x, (1, 0))), [4], [1], [0, 0.25]),
     "infinite": (np.sqrt, [0, 4], [1, 1], [np.inf, 0.25]),
+    "kink": (ga.grad(np.linalg.norm), [0, 0], [1, 1], [np.nan, np.nan]),
     "arithmetic zero": (lambda x: np.sqrt(x) ** 2, [0, 4], [1, 1], [np.nan, 1]),
 }
 

@@ -26,6 +26,7 @@ NOT_ARITHMETIC = re.compile(
     r"init_|compile|fork|wait|share_memory|register|pin_memory|clear_|autocast_|backward|resize)"
 )
 RANDOM_CALLS = int(os.environ.get("GRADARRAY_SWEEP_CALLS", "50"))
+COMPLEX_STRIDE = int(os.environ.get("GRADARRAY_SWEEP_STRIDE", "9"))
 
 _rng = np.random.default_rng(0)
 FLOATS = {
@@ -34,6 +35,11 @@ FLOATS = {
     "batch": _rng.uniform(0.1, 0.3, (3, 2, 3)) + 0.6 * np.eye(3)[:, None],
     "vector": _rng.uniform(0.1, 0.9, 3),
     "0-d": np.array(0.37),
+}
+# One operand stays real, so that the two kinds meet.
+COMPLEXES = {
+    name: x if name == "transposed" else x + 1j * _rng.uniform(0.05, 0.3, x.shape)
+    for name, x in FLOATS.items()
 }
 OTHER_ARRAYS = {
     "bools": np.array([[1, 0, 1], [1, 1, 0], [1, 1, 1]], bool),
@@ -128,7 +134,7 @@ def calls(lib, name, function):
             yield operands, named
 
 
-def program(lib, function, operands, named, write):
+def program(lib, function, operands, named, write, floats):
     def run(inputs):
         used, count = [], itertools.count()
 
@@ -141,7 +147,7 @@ def program(lib, function, operands, named, write):
             scale = 1 - 0.037 * next(count)
             if key in OTHER_ARRAYS:
                 return lib.array(OTHER_ARRAYS[key])
-            x = (inputs[key] if kind == "traced" else lib.array(FLOATS[key])) * scale
+            x = (inputs[key] if kind == "traced" else lib.array(floats[key])) * scale
             x = x.T if key == "transposed" else x.swapaxes(0, 1) if key == "batch" else x
             used.append(np.copy(x) if lib is NUMPY and key == "0-d" else x)
             return used[-1]
@@ -158,14 +164,35 @@ def program(lib, function, operands, named, write):
     return run
 
 
-def mismatch(lib, run):
+def uniform(rng, low, like):
+    values = rng.uniform(low, 1, like.shape)
+    return values + 1j * rng.uniform(low, 1, like.shape) if like.dtype.kind == "c" else values
+
+
+def weights_for(results, rng):
+    return [uniform(rng, 0.5, y) if y.dtype.kind in "fc" else None for y in results]
+
+
+def gradient_of(lib, run):
+    """A program whose derivative is the second one of `run`."""
+
+    def gradient(inputs):
+        values, pullback = ga.vjp(run, inputs)
+        weights = weights_for(map(host, ga.stop_gradient(values)), np.random.default_rng(2))
+        grads = pullback([None if w is None else lib.array(w) for w in weights])
+        return [g for g in grads.values() if g is not None]
+
+    return gradient
+
+
+def mismatch(lib, run, floats):
     """Why the traced program is wrong, or None. It raises whatever the traced program does."""
-    values, pullback = ga.vjp(run, {key: lib.array(x) for key, x in FLOATS.items()})
+    values, pullback = ga.vjp(run, {key: lib.array(x) for key, x in floats.items()})
     rng = np.random.default_rng(1)
-    direction = {key: rng.uniform(-1, 1, x.shape) for key, x in FLOATS.items()}
+    direction = {key: uniform(rng, -1, x) for key, x in floats.items()}
     try:
         expected, up, down = (
-            list(map(host, run({k: lib.array(x + h * direction[k]) for k, x in FLOATS.items()})))
+            list(map(host, run({k: lib.array(x + h * direction[k]) for k, x in floats.items()})))
             for h in (0, 1e-6, -1e-6)
         )
     except Exception:
@@ -177,17 +204,18 @@ def mismatch(lib, run):
             return f"dtype {y.dtype} for {wanted.dtype}"
         if not np.allclose(y, wanted, 1e-6, 1e-9, equal_nan=True):
             return "values"
-    if any(y.dtype.kind == "f" and (y.itemsize < 8 or not np.isfinite(y).all()) for y in expected):
+    inexact = [y for y in expected if y.dtype.kind in "fc"]
+    if any(y.real.itemsize < 8 or not np.isfinite(y).all() for y in inexact):
         return None
-    weights = [rng.uniform(0.5, 1, y.shape) if y.dtype.kind == "f" else None for y in expected]
+    weights = weights_for(expected, rng)
     grads = pullback([None if w is None else lib.array(w) for w in weights])
-    slope = sum(np.sum(host(g) * direction[key]) for key, g in grads.items() if g is not None)
+    slope = sum(np.vdot(host(g), direction[key]).real for key, g in grads.items() if g is not None)
     pairs = [(w, a, b) for w, a, b in zip(weights, up, down, strict=True) if w is not None]
-    measured = sum(np.sum(w * (a - b)) for w, a, b in pairs) / 2e-6
+    measured = sum(np.vdot(w, a - b).real for w, a, b in pairs) / 2e-6
     # If a kink lies between the two points, the difference on its other side is the right one.
     above = (
         sum(
-            np.sum(w * (a - y))
+            np.vdot(w, a - y).real
             for w, a, y in zip(weights, up, expected, strict=True)
             if w is not None
         )
@@ -198,7 +226,7 @@ def mismatch(lib, run):
     if any(
         np.abs(a - 2 * y + b).max(initial=0) > 1e-4 * (1 + np.abs(y).max(initial=0))
         for a, y, b in zip(up, expected, down, strict=True)
-        if y.dtype.kind == "f"
+        if y.dtype.kind in "fc"
     ):
         return None
     noise = 1e-8 * sum(np.abs(a).sum() for _, a, _ in pairs)
@@ -206,15 +234,20 @@ def mismatch(lib, run):
     return f"slope {slope} for {measured}" if wrong else None
 
 
-def faults_of(lib, name, function):
+def faults_of(lib, name, function, floats=FLOATS):
     """The wrong calls, and the number of calls that were accepted."""
     faults, accepted, refused = [], 0, 0
     # The many special functions all return the library's own new array.
     writes = [False] if "special." in name else [False, True]
-    for operands, named in calls(lib, name, function):
+    # The sweep of complex values makes fewer calls, and takes some to second order.
+    is_complex = floats is COMPLEXES
+    for operands, named in [*calls(lib, name, function)][:: COMPLEX_STRIDE if is_complex else 1]:
         for write in writes:
             try:
-                fault = mismatch(lib, program(lib, function, operands, named, write))
+                run = program(lib, function, operands, named, write, floats)
+                fault = mismatch(lib, run, floats)
+                if is_complex and not (fault or write) and accepted < 36 // COMPLEX_STRIDE:
+                    fault = mismatch(lib, gradient_of(lib, run), floats)
             except ga.NotDifferentiableError as error:
                 refused += not re.search(r"with (these|\w+=)", str(error))
                 break
@@ -239,15 +272,16 @@ PARTS = 4
 @pytest.mark.parametrize(
     ("library", "names"), [(NUMPY, numpy_names), (TORCH, torch_names)], ids=["numpy", "torch"]
 )
-def test_a_call_is_right_or_raises(library, names, part):
+@pytest.mark.parametrize("floats", [FLOATS, COMPLEXES], ids=["real", "complex"])
+def test_a_call_is_right_or_raises(library, names, floats, part):
     faults, working = [], 0
     with warnings.catch_warnings(action="ignore"):
         for name, function in list(names())[part::PARTS]:
             if not UNDETERMINED.search(name):
-                found, accepted = faults_of(library, name, function)
+                found, accepted = faults_of(library, name, function, floats)
                 faults, working = faults + found, working + bool(accepted)
     assert not faults, "\n".join(faults)
-    assert working > 45
+    assert working > (45 if floats is FLOATS else 30)
 
 
 @pytest.mark.parametrize(

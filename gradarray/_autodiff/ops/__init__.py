@@ -7,11 +7,12 @@ not import one another in a circle. The last few names are not the standard's.
 # isort: skip_file
 # fmt: off
 from ..rules.elementwise import (
-    abs_ as abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, ceil, conj, copysign, cos, cosh,
-    divide, exp, expm1, floor, floor_divide, hypot, imag, log, log1p, log2, log10, logaddexp,
-    multiply, negative, nextafter, positive, pow_ as pow, real, reciprocal, remainder,
+    abs_ as abs, acos, acosh, add, asin, asinh, atan, atan2, atanh, ceil, copysign, cos, cosh,
+    divide, exp, expm1, floor, floor_divide, hypot, log, log1p, log2, log10, logaddexp,
+    multiply, negative, nextafter, positive, pow_ as pow, reciprocal, remainder,
     round_ as round, sign, sin, sinh, sqrt, square, subtract, tan, tanh, trunc,
 )
+from ..rules.complex_values import conj, imag, real
 from ..rules.selections import clip, maximum, minimum, where
 from ..rules.creation import (
     asarray, astype, from_dlpack, full, full_like, linspace, zeros_like,
@@ -32,9 +33,11 @@ from ..rules.reductions import (
 )
 from ..rules.products import matmul, tensordot, vecdot
 from ..rules.sets import unique_all, unique_counts, unique_inverse, unique_values
-from . import linalg
+from . import fft, linalg
 
 from ..rules.activations import logistic
+from ..rules.complex_svd import complex_svd
+from ..rules.complex_values import angle, conjugate, real_part
 from ..rules.creation import adopt
 from ..rules.indexing import getitem, setitem
 from ..rules.reductions import sum_over

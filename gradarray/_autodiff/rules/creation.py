@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import FLOATS, NUMPY, Array, is_integer, work_dtype
+from ..._arrays import COMPLEXES, INEXACT, NUMPY, Array, is_integer, work_dtype
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive
-from ..traced import Traced, holds_traced, library_for, plain
+from ..traced import Traced, holds_traced, is_complex, library_for, plain
 from ..writes import template_of
 from .helpers import arange_like, passes_gradient
 from .shapes import as_arrays, contiguous
@@ -43,13 +43,15 @@ def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) ->
 
 
 def _convert(x: Array, library: Any, dtype: str, device: Any) -> Array:
-    return library.asarray(float(x), dtype, device)
+    return library.asarray(complex(x) if dtype in COMPLEXES else float(x), dtype, device)
 
 
 def _convert_rule(_: Array, x: Array, **__: Any) -> Pull:
     library = library_for(x)
     dtype, device = work_dtype(library.dtype_name(x.dtype)), library.device(plain(x))
-    return lambda g: _adopt(g, library=library, dtype=dtype, device=device)
+    return lambda g: _adopt(
+        g if dtype in COMPLEXES else ops.real_part(g), library=library, dtype=dtype, device=device
+    )
 
 
 # Only a traced Python float, and its gradient, ever change their library.
@@ -60,9 +62,15 @@ def adopt(number: Any, like: Array) -> Array:
     """A Python number, traced or not, as a 0-d float array that goes with `like`."""
     library = library_for(like)
     dtype, device = library.dtype_name(like.dtype), like.device
-    if dtype not in FLOATS:
+    if dtype not in INEXACT:
         dtype = library.widest("float", device)
-    if type(number) is Traced and library is NUMPY and dtype == "float64":
+    if is_complex(number):
+        dtype = work_dtype(dtype, "complex64")
+    if (
+        type(number) is Traced
+        and library is NUMPY
+        and dtype == ("complex128" if is_complex(number) else "float64")
+    ):
         return number
     return _adopt(number, library=library, dtype=dtype, device=device)
 

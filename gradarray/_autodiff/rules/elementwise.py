@@ -13,11 +13,14 @@ from ..graph import Flow, Pull
 from ..primitive import DerivativeRule, Primitive
 from ..traced import Traced, library_for, plain
 from ..writes import view
+from .complex_values import conjugate, imag_part, real_part
 from .helpers import identity, nonzero_or_one, passes_gradient, zero_gradient
 
 Slope = Callable[[Array, Array], Array]
 
 elementwise = functools.partial(Primitive, flow=Flow.ELEMENTWISE)
+# For a rule that is right for complex values too.
+also_complex = functools.partial(elementwise, on_complex=True)
 
 
 def from_input(slope: Slope) -> DerivativeRule:
@@ -28,49 +31,76 @@ def from_output(slope: Slope) -> DerivativeRule:
     return lambda y, _: lambda g: slope(g, y)
 
 
-def _same_values(name: str) -> Callable[[Array], Array]:
-    # Some libraries answer these with the array itself.
-    same = Primitive(name, passes_gradient, flow=Flow.LINEAR, moves=True)
-    return lambda x, /: view(same, x)
+def _inverse(name: str, slope: Slope, inverse_slope: Callable[[Array], Array]) -> Primitive:
+    """On a branch cut, only the result tells which side a complex function has taken."""
+    square_at_ends = -1 if name == "asinh" else 1
+
+    def rule(y: Array, x: Array) -> Pull:
+        return lambda g: g / ops.masked(inverse_slope(y), x * x != square_at_ends)
+
+    return elementwise(name, from_input(slope), on_complex=also_complex(name, rule))
+
+
+def _modulus_rule(y: Array, z: Array) -> Pull:
+    return lambda g: singular(g, y, is_zero) * divide(conjugate(z), nonzero_or_one(y))
+
+
+def _direction_rule(y: Array, z: Array) -> Pull:
+    return lambda g: imag_part(g * y) * 1j / nonzero_or_one(z)
+
+
+def _sign(x: Array) -> Array:
+    return library_for(x).sign(x)
 
 
 # mypy needs the annotation on those that are used before they are defined.
-abs_ = elementwise("abs", from_input(lambda g, x: g * sign(plain(x))))
-acos = elementwise("acos", from_input(lambda g, x: -g / sqrt((1 - x) * (1 + x))))
-acosh = elementwise("acosh", from_input(lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1))))
-asin = elementwise("asin", from_input(lambda g, x: g / sqrt((1 - x) * (1 + x))))
-asinh = elementwise("asinh", from_input(lambda g, x: g / hypot(x, 1.0)))
-atan = elementwise("atan", from_input(lambda g, x: g / (1 + x * x)))
-atanh = elementwise("atanh", from_input(lambda g, x: g / ((1 - x) * (1 + x))))
+abs_ = elementwise(
+    "abs",
+    from_input(lambda g, x: g * sign(plain(x))),
+    on_complex=also_complex("abs", _modulus_rule),
+)
+acos = _inverse("acos", lambda g, x: -g / sqrt((1 - x) * (1 + x)), lambda y: -sin(y))
+acosh = _inverse("acosh", lambda g, x: g / (sqrt(x - 1) * sqrt(x + 1)), lambda y: sinh(y))
+asin = _inverse("asin", lambda g, x: g / sqrt((1 - x) * (1 + x)), lambda y: cos(y))
+asinh = _inverse("asinh", lambda g, x: g / hypot(x, 1.0), lambda y: cosh(y))
+atan = also_complex("atan", from_input(lambda g, x: g / (1 + x * x)))
+atanh = also_complex("atanh", from_input(lambda g, x: g / ((1 - x) * (1 + x))))
 cbrt = elementwise("cbrt", from_output(lambda g, y: g / (3 * y * y)))
-cos: Primitive = elementwise("cos", from_input(lambda g, x: -g * sin(x)))
-cosh: Primitive = elementwise("cosh", from_input(lambda g, x: g * sinh(x)))
-exp = elementwise("exp", from_output(operator.mul))
-expm1 = elementwise("expm1", from_input(lambda g, x: g * exp(x)))
-log: Primitive = elementwise("log", from_input(operator.truediv))
-log10 = elementwise("log10", from_input(lambda g, x: g / (x * math.log(10))))
-log1p = elementwise("log1p", from_input(lambda g, x: g / (1 + x)))
-log2 = elementwise("log2", from_input(lambda g, x: g / (x * math.log(2))))
-negative = elementwise("negative", lambda *_: operator.neg)
-reciprocal = elementwise("reciprocal", from_output(lambda g, y: -g * y * y))
-sin: Primitive = elementwise("sin", from_input(lambda g, x: g * cos(x)))
-sinh: Primitive = elementwise("sinh", from_input(lambda g, x: g * cosh(x)))
-sqrt: Primitive = elementwise("sqrt", from_output(lambda g, y: g / (y + y)))
-square = elementwise("square", from_input(lambda g, x: g * (x + x)))
-tan = elementwise("tan", from_output(lambda g, y: g * (1 + y * y)))
-tanh = elementwise("tanh", tanh_rule)
+cos: Primitive = also_complex("cos", from_input(lambda g, x: -g * sin(x)))
+cosh: Primitive = also_complex("cosh", from_input(lambda g, x: g * sinh(x)))
+exp = also_complex("exp", from_output(operator.mul))
+expm1 = also_complex("expm1", from_input(lambda g, x: g * exp(x)))
+log: Primitive = also_complex("log", from_input(operator.truediv))
+log10 = also_complex("log10", from_input(lambda g, x: g / (x * math.log(10))))
+log1p = also_complex("log1p", from_input(lambda g, x: g / (1 + x)))
+log2 = also_complex("log2", from_input(lambda g, x: g / (x * math.log(2))))
+negative = also_complex("negative", lambda *_: operator.neg)
+reciprocal = also_complex("reciprocal", from_output(lambda g, y: -g * y * y))
+sin: Primitive = also_complex("sin", from_input(lambda g, x: g * cos(x)))
+sinh: Primitive = also_complex("sinh", from_input(lambda g, x: g * cosh(x)))
+sqrt: Primitive = also_complex("sqrt", from_output(lambda g, y: g / (y + y)))
+square = also_complex("square", from_input(lambda g, x: g * (x + x)))
+tan = also_complex("tan", from_output(lambda g, y: g * (1 + y * y)))
+tanh = also_complex("tanh", tanh_rule)
 
 ceil, floor = elementwise("ceil", zero_gradient), elementwise("floor", zero_gradient)
-round_, trunc = elementwise("round", zero_gradient), elementwise("trunc", zero_gradient)
-rounded = elementwise(lambda x, decimals: x.round(decimals=decimals), zero_gradient)
-sign: Primitive = elementwise(lambda x: library_for(x).sign(x), zero_gradient)
-imag = elementwise("zeros_like", zero_gradient)
-positive, conj, real = _same_values("positive"), _same_values("conj"), _same_values("real")
+round_, trunc = also_complex("round", zero_gradient), elementwise("trunc", zero_gradient)
+rounded = also_complex(lambda x, decimals: x.round(decimals=decimals), zero_gradient)
+sign: Primitive = elementwise(_sign, zero_gradient, on_complex=also_complex(_sign, _direction_rule))
+_positive = Primitive("positive", passes_gradient, flow=Flow.LINEAR, moves=True)
 
-add: Primitive = Primitive(operator.add, sum_rule, sum_rule, flow=Flow.LINEAR)
-subtract: Primitive = elementwise(operator.sub, sum_rule, lambda z, x, y: operator.neg, keeps=False)
-multiply: Primitive = elementwise(operator.mul, left_factor_rule, right_factor_rule)
-divide: Primitive = elementwise(
+
+def positive(x: Array, /) -> Array:
+    # torch answers with the array itself.
+    return view(_positive, x)
+
+
+add: Primitive = Primitive(operator.add, sum_rule, sum_rule, flow=Flow.LINEAR, on_complex=True)
+subtract: Primitive = also_complex(
+    operator.sub, sum_rule, lambda z, x, y: operator.neg, keeps=False
+)
+multiply: Primitive = also_complex(operator.mul, left_factor_rule, right_factor_rule)
+divide: Primitive = also_complex(
     operator.truediv, lambda z, x, y: lambda g: g / y, lambda z, x, y: lambda g: -g * z / y
 )
 floor_divide: Primitive = elementwise(operator.floordiv, zero_gradient, zero_gradient, keeps=False)
@@ -85,9 +115,9 @@ copysign = elementwise(
     keeps=False,
 )
 
-_undefined_slope = elementwise(
+_undefined_slope = also_complex(
     lambda x, where: ops.ones_like(x),
-    lambda _, x, where: lambda g: ops.where(where, math.nan, ops.zeros_like(g)),
+    lambda _, x, where: lambda g: ops.masked(g * math.nan, where),
 )
 
 
@@ -119,7 +149,7 @@ def _over_squared_radius(g: Array, numerator: Array, other: Array) -> Array:
     return g * divide(numerator, radius) / radius
 
 
-atan2 = elementwise(
+atan2: Primitive = elementwise(
     "atan2",
     lambda z, x, y: lambda g: _over_squared_radius(g, y, x),
     lambda z, x, y: lambda g: _over_squared_radius(-g, x, y),
@@ -157,7 +187,7 @@ def _power(x: Array, exponent: Any) -> Array:
 
 
 def _power_base_rule(z: Array, x: Array, y: Any) -> Pull:
-    if type(y) not in (int, float, bool):
+    if type(y) not in (int, float, bool, complex):
         y = _floats(y, z)
         # x ** 0 is flat at 0 too, where the formula would give 0 * inf.
         flat = ops.logical_and(y == 0, x == 0)
@@ -181,16 +211,17 @@ def _power_exponent_rule(z: Array, x: Any, y: Array) -> Pull:
         return lambda g: g * z * logarithm
 
     def pull(g: Array) -> Array:
-        base = add(ops.zeros_like(z), _floats(x, z))
+        # Subtracting 0 keeps the sign of a zero imaginary part, and so the logarithm's branch.
+        base, height = subtract(_floats(x, z), ops.zeros_like(z)), real_part(plain(y))
         # 0 ** y is flat for y > 0. The slope of that in the base is infinite up to y = 1.
-        flat = (base == 0) & (y > 0)
-        g = singular(g, base, lambda _: flat & (y <= 1))
+        flat = (base == 0) & (height > 0)
+        g = singular(g, base, lambda _: flat & (height <= 1))
         return g * z * log(ops.where(flat, 1.0, base))
 
     return pull
 
 
-pow_: Primitive = elementwise(_power, _power_base_rule, _power_exponent_rule)
+pow_: Primitive = also_complex(_power, _power_base_rule, _power_exponent_rule)
 
 
 def _xlogy(x: Array, y: Array) -> Array:

@@ -8,14 +8,14 @@ from ..._arrays import FLOATS, Array
 from ..._errors import InvalidArgumentError
 from .. import ops
 from ..primitive import in_one_library
-from ..refusals import no_rule
-from ..traced import holds_traced, library_for, plain
+from ..refusals import no_complex_rule
+from ..traced import holds_traced, is_complex, library_for, plain
 from .helpers import nan_where
 
 
 def refuse_complex(name: str, *values: Any) -> None:
-    if any(isinstance(x, complex) or "complex" in str(getattr(x, "dtype", "")) for x in values):
-        raise no_rule(f"{name} of complex values")
+    if any(map(is_complex, values)):
+        raise no_complex_rule(name)
 
 
 def as_floats(name: str, *values: Any, widest: bool = False) -> list[Array]:

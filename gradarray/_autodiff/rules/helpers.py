@@ -13,6 +13,7 @@ from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
 from .. import ops
 from ..graph import Pull
+from ..refusals import no_complex_rule
 from ..traced import Traced, library_for, plain
 
 Axis: TypeAlias = int | Sequence[int] | None
@@ -131,6 +132,8 @@ def rounding_of(x: Array) -> float:
 def floating(name: str, x: Any) -> Array:
     """A caller's argument as a float array. A Python number becomes a NumPy one."""
     if type(x) is Traced:
+        if x._last_node.kind.is_complex:
+            raise no_complex_rule("this operation")
         return x
     if type(x) in (int, float):
         return library_for().xp.float64(x)

@@ -9,8 +9,9 @@ from ..._errors import InvalidArgumentError
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Decomposition, Primitive, in_work_dtype
-from ..traced import Traced, library_for, plain, size_of
+from ..traced import Traced, is_complex, library_for, plain, size_of
 from ..writes import view
+from .complex_values import adjoint, conjugate, conjugated, imag_part
 from .elementwise import singular
 from .helpers import arange_like, chain, nan_where, per_matrix, rounding_of, transpose
 from .reductions import product_of_others
@@ -54,13 +55,16 @@ def trace(x: Array, /, *, offset: int = 0, dtype: Any = None) -> Array:
 
 
 inv = Primitive(
-    "linalg.inv", lambda y, x: per_matrix(lambda g: -chain(transpose(y), g, transpose(y)), x)
+    "linalg.inv",
+    lambda y, x: per_matrix(lambda g: -chain(transpose(y), g, transpose(y)), x),
+    on_complex=True,
 )
 
 
 def _signed_svd(x: Array) -> tuple[Array, Array, Array, Array]:
     u, s, vh = ops.linalg.svd(x)
-    return u, s, vh, (det(u) * det(vh))[..., None, None]
+    # For complex values, the cofactors of a unitary matrix are its determinant times its conjugate.
+    return conjugate(u), s, conjugate(vh), (det(u) * det(vh))[..., None, None]
 
 
 def _cofactor_matrix(x: Array, determinant: Array) -> Array:
@@ -91,7 +95,7 @@ def _cofactors_rule(_: Array, x: Array, determinant: Array) -> Pull:
     return per_matrix(pull, x)
 
 
-_cofactors = Primitive(_cofactor_matrix, _cofactors_rule)
+_cofactors = Primitive(_cofactor_matrix, _cofactors_rule, on_complex=True)
 
 
 def _minors(x: Array) -> Array:
@@ -114,7 +118,7 @@ def _determinant_rule(y: Array, x: Array) -> Pull:
     return per_matrix(pull, x)
 
 
-det: Primitive = Primitive("linalg.det", _determinant_rule)
+det: Primitive = Primitive("linalg.det", _determinant_rule, on_complex=True)
 
 
 def _log_determinant_rule(result: Any, x: Array) -> Pull:
@@ -130,15 +134,21 @@ def _log_determinant_rule(result: Any, x: Array) -> Pull:
     return per_matrix(pull, x)
 
 
-slogdet = Decomposition(
-    "linalg.slogdet", lambda _, x: lambda g: ops.zeros_like(x), _log_determinant_rule
-)
+def _sign_rule(result: Any, x: Array) -> Pull:
+    if not is_complex(x):
+        return lambda g: ops.zeros_like(x)
+    # The sign is exp(i Im log det x).
+    through_logarithm = _log_determinant_rule(result, x)
+    return per_matrix(lambda g: through_logarithm(imag_part(g * result[0]) * 1j), x)
+
+
+slogdet = Decomposition("linalg.slogdet", _sign_rule, _log_determinant_rule, on_complex=True)
 
 
 def _pseudoinverse_rule(p: Array, x: Array, rtol: Any) -> Pull:
     def pull(g: Array) -> Array:
-        pt = transpose(p)
-        left, right = chain(transpose(g), chain(p, pt)), chain(pt, p, transpose(g))
+        pt = adjoint(p)
+        left, right = chain(adjoint(g), chain(p, pt)), chain(pt, p, adjoint(g))
         if x.shape[-2] < x.shape[-1]:
             outside = left - chain(x, p, left) + right - chain(right, p, x)
         else:
@@ -146,7 +156,7 @@ def _pseudoinverse_rule(p: Array, x: Array, rtol: Any) -> Pull:
         gradient = outside - chain(pt, chain(g, pt))
         return gradient if rtol is None else gradient + _from_truncation(g, x, rtol)
 
-    return per_matrix(pull, x)
+    return per_matrix(conjugated(pull, x), x)
 
 
 def _from_truncation(g: Array, x: Array, rtol: Any) -> Array:
@@ -157,14 +167,14 @@ def _from_truncation(g: Array, x: Array, rtol: Any) -> Array:
     cut = ~kept & (s > largest * rounding_of(x))
     pairs = kept[..., None] & cut[..., None, :]
     big, small = ops.where(pairs, s[..., None], 1.0), ops.masked(s[..., None, :], pairs)
-    d = chain(transpose(u), transpose(g), transpose(vh))
-    even = ops.masked((d + transpose(d)) * (small / (2 * big * big * (big - small))), pairs)
-    odd = ops.masked((d - transpose(d)) * (small / (2 * big * big * (big + small))), pairs)
-    correction = chain(u, even + transpose(even) - odd + transpose(odd), vh)
+    d = chain(adjoint(u), adjoint(g), adjoint(vh))
+    even = ops.masked((d + adjoint(d)) * (small / (2 * big * big * (big - small))), pairs)
+    odd = ops.masked((d - adjoint(d)) * (small / (2 * big * big * (big + small))), pairs)
+    correction = chain(u, even + adjoint(even) - odd + adjoint(odd), vh)
     return ops.masked(correction, ops.any(pairs, axis=(-2, -1), keepdims=True))
 
 
-_pseudoinverse = Primitive("linalg.pinv", _pseudoinverse_rule)
+_pseudoinverse = Primitive("linalg.pinv", _pseudoinverse_rule, on_complex=True)
 
 
 def pinv(x: Array, /, *, rtol: Any = None) -> Array:

@@ -10,6 +10,7 @@ from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive, in_work_dtype
 from ..traced import Traced, library_for, plain, size_of
+from .complex_values import imag_part, real_part
 from .elementwise import is_zero, singular
 from .helpers import Axes, Axis, axes_in, nonzero_or_one, restorer
 
@@ -39,7 +40,16 @@ def _norm_rule(y: Array, x: Array, axis: Axes, keepdims: bool, ord: float) -> Pu
     return Structured(pull, restore)
 
 
-_norm: Primitive = Primitive("linalg.vector_norm", _norm_rule)
+def _complex_norm(z: Array, axis: Axes, keepdims: bool, ord: float) -> Array:
+    if ord != 2:
+        return _norm(abs(z), axis=axis, keepdims=keepdims, ord=ord)
+    # Through abs, the second derivative would be NaN wherever one element is 0.
+    parts = ops.stack([real_part(z), imag_part(z)])
+    norm = _norm(parts, axis=(0, *(a + 1 for a in axis)), keepdims=keepdims, ord=ord)
+    return ops.squeeze(norm, 0) if keepdims else norm
+
+
+_norm: Primitive = Primitive("linalg.vector_norm", _norm_rule, on_complex=_complex_norm)
 _kinked = Primitive(
     lambda y: y, lambda y, _: lambda g: singular(g, y, is_zero), flow=Flow.ELEMENTWISE, moves=True
 )

@@ -13,6 +13,7 @@ from ..graph import Pull
 from ..primitive import DerivativeRule, Primitive, in_work_dtype
 from ..traced import Traced, is_float, library_for, nodes_of, plain
 from ..unchanged import Fingerprint, protected_sparse
+from .complex_values import conjugate
 from .helpers import axes_in, transpose
 from .shapes import as_arrays, ravel
 
@@ -87,7 +88,7 @@ def _factor_rule(left: bool) -> DerivativeRule:
     return rule
 
 
-_matmul = Primitive(_product, _factor_rule(left=True), _factor_rule(left=False))
+_matmul = Primitive(_product, _factor_rule(left=True), _factor_rule(left=False), on_complex=True)
 
 
 def _sparse_rule(_: Array, x: Array, matrix: Any) -> Pull:
@@ -107,7 +108,7 @@ def _sparse_rule(_: Array, x: Array, matrix: Any) -> Pull:
     return Structured(pull, spread, informed=True)
 
 
-_sparse_times: Primitive = Primitive(lambda x, matrix: matrix @ x, _sparse_rule)
+_sparse_times: Primitive = Primitive(lambda x, matrix: matrix @ x, _sparse_rule, on_complex=True)
 
 
 def _sparse_product(matrix: Any, x: Array) -> Array:
@@ -154,7 +155,16 @@ def _along_vectors(other: Array) -> Pull:
     return Structured(lambda g: g[..., None] * other, lambda reached: reached[..., None])
 
 
-_vecdot = Primitive("vecdot", lambda _, a, b: _along_vectors(b), lambda _, a, b: _along_vectors(a))
+def _complex_vecdot(a: Array, b: Array) -> Array:
+    return _matmul(conjugate(a)[..., None, :], b[..., None])[..., 0, 0]
+
+
+_vecdot = Primitive(
+    "vecdot",
+    lambda _, a, b: _along_vectors(b),
+    lambda _, a, b: _along_vectors(a),
+    on_complex=_complex_vecdot,
+)
 
 
 def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

@@ -11,6 +11,7 @@ from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive
 from ..traced import library_for, plain, size_of
+from .complex_values import conjugate, real_part
 from .elementwise import is_zero, singular
 from .helpers import Axes, Axis, along, axes_in, axis_in, restorer
 from .norms import over_norm
@@ -70,7 +71,7 @@ def _deviations(x: Array, axes: Axes) -> Array:
 
 def _variance_rule(_: Array, x: Array, axis: Axes, keepdims: bool, correction: float) -> Pull:
     restore, freedom = restorer(x, axis), max(_count(x, axis) - correction, 0)
-    return Structured(lambda g: restore(g * 2 / freedom) * _deviations(x, axis), restore)
+    return Structured(lambda g: restore(g * 2 / freedom) * conjugate(_deviations(x, axis)), restore)
 
 
 def _deviation_rule(y: Array, x: Array, axis: Axes, keepdims: bool, correction: float) -> Pull:
@@ -79,8 +80,9 @@ def _deviation_rule(y: Array, x: Array, axis: Axes, keepdims: bool, correction: 
     def pull(g: Array) -> Array:
         if not size_of(x):
             return ops.zeros_like(x)
-        deviations = _deviations(x, axis)
-        norm = ops.sqrt(sum_over(deviations * deviations, axis=axis, keepdims=True))
+        deviations = conjugate(_deviations(x, axis))
+        squares = real_part(deviations * conjugate(deviations))
+        norm = ops.sqrt(sum_over(squares, axis=axis, keepdims=True))
         direction = over_norm(deviations, norm, axis)
         is_constant = ops.all(is_zero(deviations), axis=axis, keepdims=True)
         return singular(restore(g), restore(y), lambda _: is_constant) * direction / freedom**0.5
@@ -107,16 +109,17 @@ sum_over = Primitive(
     _sum_rule,
     memory=Memory.BORROWED,
     flow=Flow.LINEAR,
+    on_complex=True,
 )
 sum_: Reduction = _reduction(sum_over)
 mean: Reduction = _reduction(
-    Primitive("mean", _mean_rule, memory=Memory.BORROWED, flow=Flow.LINEAR)
+    Primitive("mean", _mean_rule, memory=Memory.BORROWED, flow=Flow.LINEAR, on_complex=True)
 )
 max_: Reduction = _reduction(Primitive("max", _extreme_rule, flow=Flow.SELECTION))
 min_: Reduction = _reduction(Primitive("min", _extreme_rule, flow=Flow.SELECTION))
-prod: Reduction = _reduction(Primitive("prod", _product_rule))
-var: Reduction = _spread(Primitive("var", _variance_rule))
-std: Reduction = _spread(Primitive("std", _deviation_rule))
+prod: Reduction = _reduction(Primitive("prod", _product_rule, on_complex=True))
+var: Reduction = _spread(Primitive("var", _variance_rule, on_complex=True))
+std: Reduction = _spread(Primitive("std", _deviation_rule, on_complex=True))
 
 
 def _running_sum_rule(_: Array, x: Array, axis: int) -> Pull:
@@ -146,9 +149,9 @@ def _running_product_rule(_: Array, x: Array, axis: int) -> Pull:
 
 
 _running_sum = Primitive(
-    "cumulative_sum", _running_sum_rule, memory=Memory.BORROWED, flow=Flow.LINEAR
+    "cumulative_sum", _running_sum_rule, memory=Memory.BORROWED, flow=Flow.LINEAR, on_complex=True
 )
-_running_product = Primitive("cumulative_prod", _running_product_rule)
+_running_product = Primitive("cumulative_prod", _running_product_rule, on_complex=True)
 
 
 def _cumulative(primitive: Primitive, empty: Reduction) -> Reduction:

@@ -13,7 +13,7 @@ from .. import ops
 from ..backward import Total, overwritable
 from ..graph import Flow, Memory
 from ..primitive import Primitive
-from ..traced import library_for, plain
+from ..traced import is_complex, library_for, plain
 from .helpers import open_grid, passes_gradient
 
 
@@ -61,6 +61,8 @@ class RowIndex(NamedTuple):
         library = library_for(target)
         rows = library.as_indices(ops.reshape(self.rows, (-1,))) % max(target.shape[0], 1)
         values = ops.reshape(values, (rows.shape[0], *target.shape[1:]))
+        if is_complex(target):
+            return library.add_rows(target, rows, ops.astype(values, target.dtype, copy=False))
         return add_into(target, SparseRows(rows, values, target.shape))
 
 

@@ -14,7 +14,7 @@ from ..traced import Traced, library_for, plain
 selection = functools.partial(Primitive, flow=Flow.SELECTION)
 
 _masked: Primitive = selection(
-    lambda x, mask: library_for(x).masked(x, mask), lambda _, x, mask: _keeps(mask)
+    lambda x, mask: library_for(x).masked(x, mask), lambda _, x, mask: _keeps(mask), on_complex=True
 )
 
 
@@ -32,6 +32,7 @@ _where = selection(
     lambda x, y, condition: library_for(condition, x, y).xp.where(condition, x, y),
     lambda z, x, y, condition: _keeps(~~condition),
     lambda z, x, y, condition: _keeps(~condition),
+    on_complex=True,
 )
 
 

@@ -30,9 +30,13 @@ class Solver(Primitive):
     """Records two nodes, so that all operands share one adjoint solve. Their rules are given h."""
 
     def __init__(
-        self, forward: str | Callable[..., Any], adjoint: DerivativeRule, *rules: DerivativeRule
+        self,
+        forward: str | Callable[..., Any],
+        adjoint: DerivativeRule,
+        *rules: DerivativeRule,
+        on_complex: bool = False,
     ) -> None:
-        super().__init__(forward, *rules, keeps=False)
+        super().__init__(forward, *rules, keeps=False, on_complex=on_complex)
         self._adjoint = adjoint
 
     def _record(
@@ -98,6 +102,7 @@ _solve: Solver = Solver(
     lambda y, a, b: _by_columns(lambda g: _solve(transpose(a), g)),
     lambda y, a, b: _matrix_pull(y, _outer),
     _right_side_rule,
+    on_complex=True,
 )
 
 
@@ -140,6 +145,7 @@ _triangular: Solver = Solver(
         y, lambda h, y: (ops.tril if lower else ops.triu)(_outer(h, y))
     ),
     _right_side_rule,
+    on_complex=True,
 )
 
 

@@ -104,7 +104,6 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "trace": trace,
     "einsum": einsum,
     "outer": lambda a, b: ops.linalg.outer(*map(ravel, as_arrays([a, b]))),
-    "vdot": lambda a, b: ops.matmul(*map(ravel, as_arrays([a, b]))),
     "cross": lambda a, b, *, axis=-1: ops.linalg.cross(*as_arrays([a, b]), axis=axis),
     "matvec": matvec,
     "linalg.cond": cond,

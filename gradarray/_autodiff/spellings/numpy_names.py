@@ -17,7 +17,7 @@ from ..rules.helpers import passes_gradient
 from ..rules.shapes import as_arrays, promoted
 from ..traced import Traced, map_traced, plain
 from ..writes import template_of
-from . import numpy_calculus, numpy_linalg, numpy_shapes, numpy_statistics
+from . import complex_names, numpy_calculus, numpy_linalg, numpy_shapes, numpy_statistics
 from .numpy_shapes import packed, reshape
 
 
@@ -52,8 +52,9 @@ _RENAMED = {
 }
 _WITHOUT_GRADIENT = """
     all allclose any argmax argmin argpartition argsort argwhere array_equal count_nonzero
-    digitize empty_like flatnonzero isclose iscomplexobj isneginf isposinf isrealobj
-    linalg.matrix_rank nanargmax nanargmin ndim ones_like searchsorted shape size zeros_like
+    digitize empty_like flatnonzero isclose iscomplex iscomplexobj isneginf isposinf isreal
+    isrealobj linalg.matrix_rank nanargmax nanargmin ndim ones_like searchsorted shape size
+    zeros_like
 """
 _WITHOUT_VALUES = "empty_like iscomplexobj isrealobj ndim ones_like shape size zeros_like"
 METHODS_LIKE_FUNCTIONS = word_set("""
@@ -76,7 +77,7 @@ def function(name: str) -> Callable[..., Any] | None:
     if last == "outer" and space not in ("", "linalg", "matmul", "vecdot"):
         rule = function(space)
         return rule and (lambda a, b: rule(*_crossed(a, b)))
-    return getattr({"": ops, "linalg": ops.linalg}.get(space), last, None)
+    return getattr({"": ops, "fft": ops.fft, "linalg": ops.linalg}.get(space), last, None)
 
 
 def normalised(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -168,11 +169,6 @@ def _logaddexp2(x: Any, y: Any, /) -> Array:
     return ops.logaddexp(x * math.log(2), y * math.log(2)) / math.log(2)
 
 
-def _real_if_close(a: Array, tol: float = 100) -> Array:
-    refuse_complex("real_if_close", a)
-    return a
-
-
 _fmod = elementwise.elementwise(
     "fmod",
     passes_gradient,
@@ -182,6 +178,7 @@ _fmod = elementwise.elementwise(
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **bessel.FUNCTIONS,
     **special.FUNCTIONS,
+    **complex_names.IN_NUMPY,
     **numpy_calculus.FUNCTIONS,
     **numpy_linalg.FUNCTIONS,
     **numpy_shapes.FUNCTIONS,
@@ -203,13 +200,12 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "heaviside": _heaviside,
     "logaddexp2": _logaddexp2,
     "nan_to_num": nan_to_num,
-    "real_if_close": _real_if_close,
     "sinc": lambda x: bessel.sinc(*as_floats("sinc", x)),
 }
 
 OTHER_METHODS: dict[str, Callable[..., Any]] = {
     "astype": lambda x, dtype, *, copy=True: ops.astype(x, np.dtype(dtype), copy=copy),
-    **dict.fromkeys(("conj", "conjugate"), lambda x: x),
+    **dict.fromkeys(("conj", "conjugate"), ops.conjugate),
     "compress": lambda x, condition, axis=None: numpy_shapes.compress(condition, x, axis),
     "copy": lambda x, order="C": numpy_shapes.copy(x, order),
     "fill": _fill,

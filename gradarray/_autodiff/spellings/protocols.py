@@ -10,11 +10,11 @@ import numpy as np
 
 from ..._ext.tape import Operation
 from .. import ops, pandas_operands
-from ..refusals import call_rule, no_rule, would_drop
+from ..refusals import no_rule, would_drop
 from ..rules.shapes import scalar_if_0d
 from ..traced import UFUNC_OPERATIONS, Traced, holds_traced, size_of
 from ..writes import template_of
-from . import numpy_names, torch_in_place, torch_names
+from . import complex_names, numpy_names, torch_in_place, torch_names
 from .layouts import laid_out_as_by
 
 Function = Callable[..., Any]
@@ -28,7 +28,7 @@ def call(label: str, rule: Function | None, native: Function | None, args: Any, 
     out = out[0] if type(out) is tuple and len(out) == 1 else out
     if out is not None and type(out) is not Traced:
         raise would_drop(f"{label} with out=, or in place on a plain array,")
-    result = call_rule(label, rule, args, kwargs)
+    result = complex_names.caller(label)(label, rule, args, kwargs)
     if out is not None:
         return ops.overwrite(out, result)
     if native is None or isinstance(rule, Operation) or kwargs.get("inplace"):
@@ -97,7 +97,9 @@ def call_torch(function: Function, args: Any, kwargs: Any) -> Any:
     module = str(getattr(function, "__module__", ""))
     if module.partition(".")[0] != "torch":
         raise no_rule(name)
-    name = name.replace("linalg_", "linalg.").replace("special_", "special.")
+    name = (
+        name.replace("linalg_", "linalg.").replace("special_", "special.").replace("fft_", "fft.")
+    )
     is_functional = module in ("torch.nn.functional", "torch._C._nn")
     name = f"nn.functional.{name}" if is_functional else name
     return call_torch_name(f"torch.{name}", name, function, args, kwargs, method=False)
@@ -130,6 +132,8 @@ def attribute(x: Traced, name: str) -> Any:
         return functools.partial(_call_method, name, native, is_torch, x)
     if name in ("real", "imag"):
         return getattr(ops, name)(x)
+    if is_torch and name in ("H", "mH"):
+        return ops.conj(x.T if name == "H" else x.mT)
     if name == "size":
         return size_of(x)
     raise no_rule(f"the attribute {name}")

@@ -19,7 +19,14 @@ from ..rules.shapes import contiguous, swapaxes
 from ..traced import library_for, map_traced, plain
 from ..transforms import detached
 from ..writes import template_of
-from . import numpy_linalg, torch_functional, torch_layers, torch_scientific, torch_selections
+from . import (
+    complex_names,
+    numpy_linalg,
+    torch_functional,
+    torch_layers,
+    torch_scientific,
+    torch_selections,
+)
 from .numpy_names import word_set
 from .numpy_shapes import diag, packed
 from .torch_reductions import REDUCTIONS, matrix_norm, vector_norm
@@ -142,6 +149,7 @@ _FUNCTIONS: dict[str, Any] = {
     **{f"nn.functional.{name}": rule for name, rule in torch_functional.FUNCTIONS.items()},
     "relu": activations.relu,
     **REDUCTIONS,
+    **complex_names.IN_TORCH,
     **{name: functools.partial(_on_plain, name) for name in _WITHOUT_GRADIENT.split()},
     **torch_layers.FUNCTIONS,
     **torch_scientific.FUNCTIONS,
