@@ -8,6 +8,7 @@ from pathlib import Path
 
 MODULES = [
     "gradarray",
+    "gradarray.schedules",
     "gradarray.wire",
     "gradarray.distributed",
     "gradarray.torch",

@@ -31,6 +31,7 @@ _compat.keep_pickled_names(Gradients, Parameters, SparseRows)
 
 # `X as X` tells type checkers that X is public. At run time, the table below stands for these.
 if _typing.TYPE_CHECKING:
+    from . import schedules as schedules
     from ._autodiff import Tape as Tape
     from ._autodiff import array_namespace as array_namespace
     from ._autodiff import check_grads as check_grads
@@ -54,16 +55,24 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import vjp as vjp
     from ._checkpoint import load as load
     from ._checkpoint import save as save
+    from ._optim.adadelta import Adadelta as Adadelta
+    from ._optim.adafactor import Adafactor as Adafactor
     from ._optim.adagrad import Adagrad as Adagrad
     from ._optim.adam import Adam as Adam
     from ._optim.adam import AdamW as AdamW
+    from ._optim.adamax import Adamax as Adamax
+    from ._optim.asgd import ASGD as ASGD
     from ._optim.base import Optimizer as Optimizer
     from ._optim.combined import CombinedOptimizer as CombinedOptimizer
     from ._optim.combined import combine as combine
     from ._optim.lion import Lion as Lion
     from ._optim.loss_scaler import LossScaler as LossScaler
+    from ._optim.muon import Muon as Muon
+    from ._optim.nadam import NAdam as NAdam
+    from ._optim.radam import RAdam as RAdam
     from ._optim.rmsprop import RMSprop as RMSprop
     from ._optim.row_adagrad import RowAdagrad as RowAdagrad
+    from ._optim.rprop import Rprop as Rprop
     from ._optim.sgd import SGD as SGD
     from ._optim.step import StepInfo as StepInfo
     from ._solvers import LBFGS as LBFGS
@@ -77,14 +86,22 @@ else:
             gelu grad jvp log_softmax logsumexp relu remat sigmoid softmax softplus
             stop_gradient value_and_grad vjp""",
         "_checkpoint": "load save",
+        "_optim.adadelta": "Adadelta",
+        "_optim.adafactor": "Adafactor",
         "_optim.adagrad": "Adagrad",
         "_optim.adam": "Adam AdamW",
+        "_optim.adamax": "Adamax",
+        "_optim.asgd": "ASGD",
         "_optim.base": "Optimizer",
         "_optim.combined": "CombinedOptimizer combine",
         "_optim.lion": "Lion",
         "_optim.loss_scaler": "LossScaler",
+        "_optim.muon": "Muon",
+        "_optim.nadam": "NAdam",
+        "_optim.radam": "RAdam",
         "_optim.rmsprop": "RMSprop",
         "_optim.row_adagrad": "RowAdagrad",
+        "_optim.rprop": "Rprop",
         "_optim.sgd": "SGD",
         "_optim.step": "StepInfo",
         "_solvers": "LBFGS Result StopReason minimize",
@@ -96,10 +113,12 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import a part when it is first used, so that a program pays only for its own."""
+        if name == "schedules":
+            return _importlib.import_module(".schedules", __name__)
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         module = _importlib.import_module(f".{_MODULE_OF[name]}", __name__)
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+        return sorted({*globals(), *__all__, "schedules"})

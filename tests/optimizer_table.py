@@ -1,5 +1,7 @@
 """Every elementwise optimizer, with settings that turn on each of its options."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -38,6 +40,57 @@ SETTINGS = {
     ],
     "Lion": [{}, {"betas": (0.5, 0.8), "weight_decay": 0.1, "maximize": True}],
 }
+# Each row above is run on every library, layout and dtype, which is slow. The rules below use the
+# same machinery, so test_more_optimizers.py compares them with torch on fewer backends.
+MORE_SETTINGS = {
+    "Adadelta": [{}, {"rho": 0.5, "eps": 1e-2, "weight_decay": 0.1, "maximize": True}],
+    "Adamax": [{}, {"betas": (0.5, 0.8), "eps": 1e-2, "weight_decay": 0.1, "maximize": True}],
+    "ASGD": [{}, {"lambd": 0.3, "alpha": 0.5, "t0": 2, "weight_decay": 0.1, "maximize": True}],
+    "NAdam": [
+        {},
+        {"weight_decay": 0.1, "decoupled_weight_decay": True},
+        {
+            "betas": (0.5, 0.8),
+            "eps": 1e-2,
+            "weight_decay": 0.1,
+            "momentum_decay": 0.5,
+            "maximize": True,
+        },
+    ],
+    "RAdam": [
+        {},
+        {"betas": (0.9, 0.5), "weight_decay": 0.1, "decoupled_weight_decay": True},
+        {"betas": (0.5, 0.8), "eps": 1e-2, "weight_decay": 0.1, "maximize": True},
+    ],
+    "Rprop": [{}, {"etas": (0.3, 1.5), "step_sizes": (1e-3, 0.03), "maximize": True}],
+}
+# These need a whole parameter at once.
+WHOLE_SETTINGS = {
+    "Adafactor": [
+        {},
+        {"beta2_decay": -0.5, "eps": (0.9, 2.0), "d": 1.1, "weight_decay": 0.1, "maximize": True},
+    ],
+    "Muon": [
+        {},
+        {"nesterov": False, "momentum": 0.5, "weight_decay": 0, "adjust_lr_fn": "original"},
+        {
+            "ns_coefficients": (1.5, -0.5, 0.0),
+            "eps": 3.0,
+            "ns_steps": 3,
+            "adjust_lr_fn": "match_rms_adamw",
+        },
+    ],
+}
+
+
+@contextlib.contextmanager
+def torch_in_float64():
+    """torch keeps NAdam's and ASGD's single numbers in its default dtype."""
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 class Lion(torch.optim.Optimizer):
@@ -65,15 +118,19 @@ def reference(name):
     return globals().get(name) or getattr(torch.optim, name)
 
 
+def cases(table):
+    return pytest.mark.parametrize(
+        ("name", "settings"),
+        [
+            pytest.param(name, settings, id=f"{name}-{'-'.join(settings)}")
+            for name, rows in table.items()
+            for settings in rows
+        ],
+    )
+
+
 # Every row of settings; below, each optimizer once, with its last row.
-every_option = pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        pytest.param(name, settings, id=f"{name}-{'-'.join(settings)}")
-        for name, rows in SETTINGS.items()
-        for settings in rows
-    ],
-)
+every_option = cases(SETTINGS)
 every_optimizer = pytest.mark.parametrize(
     ("name", "settings"),
     [

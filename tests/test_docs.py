@@ -60,4 +60,6 @@ def test_public_names_and_signatures():
 
 def test_nothing_else_is_public():
     public = {name for name in dir(ga) if not name.startswith("_")}
-    assert public - {"distributed", "numpy", "scipy", "torch", "wire"} == set(ga.__all__)
+    assert public - {"distributed", "numpy", "schedules", "scipy", "torch", "wire"} == set(
+        ga.__all__
+    )

@@ -18,7 +18,7 @@ LAYERS = [
     {"_program"},
     {"_autodiff"},
     {"_jit"},
-    {"_optim"},
+    {"_optim", "schedules"},
     {"_solvers"},
     {"_checkpoint", "wire"},
     {"__init__"},

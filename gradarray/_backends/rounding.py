@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 from .._arrays import HALVES, Array, library_of
 
+# Constants are written as int32 sees them.
+_WRAP = 1 << 32
+GOLDEN = 0x9E3779B9 - _WRAP
+
 
 class Noise(NamedTuple):
     stream: int
@@ -29,10 +33,10 @@ def narrowed(values: Array, dtype: str, noise: Noise | None) -> Array:
     if noise is None or dtype not in HALVES or 0 in values.shape:
         return library.astype(values, dtype)
     xp, shape = library.xp, values.shape
+    dropped = 0xFFFF if dtype == "bfloat16" else 0x1FFF
+    draws = scramble(element_indices(values, noise.rows) ^ step_key(noise)) & dropped
     # NumPy's 0-d results are scalars, which warn when they wrap.
     values = xp.reshape(library.astype(values, "float32"), (-1,))
-    dropped = 0xFFFF if dtype == "bfloat16" else 0x1FFF
-    draws = _draws(values, shape, noise) & dropped
     bits = (values.view(library.dtype("int32")) + draws) & ~dropped
     rounded = bits.view(library.dtype("float32"))
     if dtype == "float16":
@@ -45,24 +49,33 @@ def narrowed(values: Array, dtype: str, noise: Noise | None) -> Array:
     return xp.reshape(library.astype(xp.where(xp.isnan(values), values, rounded), dtype), shape)
 
 
-def _draws(flat: Array, shape: tuple[int, ...], noise: Noise) -> Array:
-    library = library_of(flat)
-    xp = library.xp
-    wide = library.dtype(library.widest("int", library.device(flat)))
-    count = flat.shape[0] if noise.rows is None else math.prod(shape[1:])
-    indices = xp.arange(count, dtype=wide, device=library.device(flat))
-    if noise.rows is not None:
-        indices = xp.reshape(noise.rows[:, None] * count + indices, (-1,))
-    step = library.astype(xp.reshape(noise.step, (1,)), "int32")
-    key = _scramble(step * _signed(0x9E3779B9) + noise.stream)
-    return _scramble(library.astype(indices, "int32") ^ key)
+def reinterpreted(array: Array, dtype: str) -> Array:
+    """The same bits in another dtype of the same size."""
+    library = library_of(array)
+    if hasattr(array, "view"):
+        return array.view(library.dtype(dtype))
+    # The standard has no such function.
+    return library.from_host(library.to_host(array).view(dtype), dtype, library.device(array))
 
 
-def _scramble(bits: Array) -> Array:
-    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * _signed(0x85EBCA6B)
-    bits = (bits ^ ((bits >> 13) & 0x7FFFF)) * _signed(0xC2B2AE35)
+def element_indices(values: Array, rows: Array | None) -> Array:
+    """Each value's place in its parameter, in C order, as flat int32."""
+    library = library_of(values)
+    xp, device = library.xp, library.device(values)
+    count = math.prod(values.shape if rows is None else values.shape[1:])
+    indices = xp.arange(count, dtype=library.dtype(library.widest("int", device)), device=device)
+    if rows is not None:
+        indices = xp.reshape(rows[:, None] * count + indices, (-1,))
+    return library.astype(indices, "int32")
+
+
+def step_key(noise: Noise) -> Array:
+    library = library_of(noise.step)
+    step = library.astype(library.xp.reshape(noise.step, (1,)), "int32")
+    return scramble(step * GOLDEN + noise.stream)
+
+
+def scramble(bits: Array) -> Array:
+    bits = (bits ^ ((bits >> 16) & 0xFFFF)) * (0x85EBCA6B - _WRAP)
+    bits = (bits ^ ((bits >> 13) & 0x7FFFF)) * (0xC2B2AE35 - _WRAP)
     return bits ^ ((bits >> 16) & 0xFFFF)
-
-
-def _signed(constant: int) -> int:
-    return constant - (1 << 32)

@@ -14,11 +14,11 @@ _TEMPORARIES = 16
 _SMALLEST_RESERVE = 1 << 18
 
 
-def blocks(rows: GroupedRows) -> Iterator[tuple[slice, Array]]:
+def blocks(rows: GroupedRows, multiple: int = 1) -> Iterator[tuple[slice, Array]]:
     """Slices of a large gradient's rows, each with the rows' indices in the parameter."""
     values, library = rows.values, library_of(rows.values)
     height = values.shape[0]
-    count = max(1, _block_size(values) * height // math.prod(values.shape))
+    count = max(1, _block_size(values) * height // math.prod(values.shape) // multiple) * multiple
     for start in range(0, height, count):
         block = slice(start, min(start + count, height))
         if rows.indices is not None:

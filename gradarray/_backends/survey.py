@@ -88,9 +88,17 @@ def selected(
     def pick(items: Sequence[Any]) -> list[Any]:
         return list(itertools.compress(items, chosen))
 
-    streams = None if targets.streams is None else pick(targets.streams)
-    states = list(map(pick, targets.states))
-    return Targets(pick(targets.params), states, pick(targets.steps), streams), pick(grads)
+    picked = Targets(
+        pick(targets.params),
+        list(map(pick, targets.states)),
+        pick(targets.steps),
+        targets.streams and pick(targets.streams),
+        list(map(pick, targets.numbers)),
+        targets.masters and pick(targets.masters),
+        targets.state_streams and pick(targets.state_streams),
+        list(map(pick, targets.scales)),
+    )
+    return picked, pick(grads)
 
 
 def plainly_fit(targets: Targets, grads: Sequence[Array | None]) -> bool:
@@ -102,12 +110,13 @@ def plainly_fit(targets: Targets, grads: Sequence[Array | None]) -> bool:
     if not given:
         return False
     library, shapes = library_of(given[0]), column(present.params, "shape")
-    devices = column(present.steps, "device")
+    devices, masters = column(present.steps, "device"), present.masters or ()
     return (
         not any(map(library.is_sparse, given))
         and FLOATS.issuperset(dtype_names(given))
         and column(given, "device") == devices == column(present.params, "device")
         and all(column(arrays, "shape") == shapes for arrays in (given, *present.states[:1]))
+        and all(m is None or m.shape == s for m, s in zip(masters, shapes, strict=False))
         and not any(map(library.is_read_only, present.params))
         and lie_apart(targets.params, given)
     )

@@ -15,7 +15,7 @@ from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
 from . import container
 from .atomic import replacing
-from .sections import gradients_state, params_state, plan_gradients, plan_params
+from .sections import gradients_state, oldest_version, params_state, plan_gradients, plan_params
 
 if TYPE_CHECKING:
     from .._optim.base import Optimizer
@@ -54,7 +54,7 @@ def save(
     arrays: dict[str, Array] = {}
     metadata = {"contents": json.dumps(_outline(sections, "", arrays)), "extra": _json(extra)}
     with replacing(path) as file:
-        container.write(file, arrays, metadata)
+        container.write(file, arrays, metadata, oldest_version(sections))
 
 
 def load(

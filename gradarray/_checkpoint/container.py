@@ -17,7 +17,7 @@ from .._arrays import ITEMSIZES, Array, dtype_name
 from .._containers.state import StoredArray, host_pieces
 from .._errors import CheckpointError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 
 _CODES = {
@@ -48,11 +48,13 @@ class FileArray(StoredArray):
         return values.astype(dtype, copy=False)
 
 
-def write(file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+def write(
+    file: BinaryIO, arrays: Mapping[str, Array], metadata: Mapping[str, str], version: int = 1
+) -> None:
     # Wider dtypes go first, which keeps every array aligned for readers that map the file.
     keys = sorted(arrays, key=lambda key: -ITEMSIZES[dtype_name(arrays[key])])
     header: dict[str, Any] = {
-        "__metadata__": {"crc32": _BLANK_CHECKSUM, "gradarray": str(FORMAT_VERSION), **metadata}
+        "__metadata__": {"crc32": _BLANK_CHECKSUM, "gradarray": str(version), **metadata}
     }
     end = 0
     for key in keys:
@@ -111,10 +113,10 @@ def read(file: BinaryIO) -> tuple[dict[str, FileArray], dict[str, str]]:
 def _check_version(version: str | None) -> None:
     if version is None:
         raise CheckpointError("it is a safetensors file, but not a gradarray checkpoint")
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise CheckpointError(
-            f"it has format version {version}, and this release reads version {FORMAT_VERSION}; "
-            "a newer file needs a newer gradarray"
+            f"it has format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}; a newer file needs a newer gradarray"
         )
 
 

@@ -23,6 +23,25 @@ from .._containers.state import (
 )
 from .._errors import CheckpointError, InvalidArgumentError
 
+# What an optimizer's records can hold in version 1, beside a rule, a step and a seed.
+_VERSION_1_STATE = {
+    "SGD": {"momentum_buffer"},
+    "Adam": {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
+    "AdamW": {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
+    "Adagrad": {"sum"},
+    "RMSprop": {"square_avg", "momentum_buffer", "grad_avg"},
+    "RowAdagrad": {"accumulator"},
+}
+
+
+def oldest_version(sections: State) -> int:
+    """The first format that can hold these sections, which the most releases can read."""
+    for record in sections.get("optimizer", {}).get("state", {}).values():
+        known = _VERSION_1_STATE.get(record["rule"])
+        if known is None or not record.keys() <= known | {"rule", "step", "seed"}:
+            return 2
+    return 1
+
 
 def params_state(params: Parameters) -> State:
     """A tied group's later names hold its first name in place of an array."""

@@ -37,8 +37,8 @@ class Stateful(abc.ABC):
 
     def _why_not_settable(self, name: str) -> str:
         return (
-            f"{name} cannot be set on {type(self).__name__}: apart from an optimizer's lr, "
-            "settings are arguments of the constructor or of step"
+            f"{name} cannot be set on {type(self).__name__}: apart from an optimizer's numeric "
+            "hyperparameters, settings are arguments of the constructor or of step"
         )
 
     @abc.abstractmethod
@@ -145,7 +145,8 @@ def copy_into(target: Array, source: Array | StoredArray) -> Array:
     """Fill `target` from a checked source, and return it (a new array if it is immutable)."""
     library = library_of(target)
     device, dtype = library.device(target), dtype_name(target)
-    if find_library(source) is library and library.device(source) == device:
+    is_beside = find_library(source) is library and library.device(source) == device
+    if is_beside and dtype_name(source) == dtype:
         return library.assign(target, library.detach(source))
     # Each write to an immutable array copies all of it.
     for piece, values in host_pieces(source, whole=not library.mutable):

@@ -51,8 +51,8 @@ typedef struct {
     const char *name, *rule;
     int slots;
     int (*applies)(const double *constants);
-    void (*float_prologue)(const double *constants, double lr, double step, float *scalars);
-    void (*double_prologue)(const double *constants, double lr, double step, double *scalars);
+    void (*float_prologue)(const double *, double lr, double step, double *numbers, float *);
+    void (*double_prologue)(const double *, double lr, double step, double *numbers, double *);
     void (*float_loop)(const float *, float, const float *, float **, int64_t);
     void (*double_loop)(const double *, double, const double *, double **, int64_t);
 } Variant;

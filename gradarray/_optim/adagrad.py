@@ -9,6 +9,7 @@ from .._arrays.scalars import flag, in_range
 from .._backends import Rule
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree
+from .base import Rate
 from .elementwise import ElementwiseOptimizer
 
 
@@ -29,7 +30,7 @@ class AdagradRule(Rule):
     def slots(self) -> tuple[str, ...]:
         return ("sum",)
 
-    def initial_value(self, slot: str) -> float:
+    def initial_value(self, slot: str, lr: float) -> float:
         return self.initial_accumulator_value
 
     def update(
@@ -58,14 +59,20 @@ class Adagrad(ElementwiseOptimizer):
         maximize: Climb the gradient.
         stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
         seed: The seed of that rounding.
+        master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
     """
 
     _kind = "Adagrad"
 
+    lr_decay: float
+    weight_decay: float
+    initial_accumulator_value: float
+    eps: float
+
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 1e-2,
+        lr: Rate = 1e-2,
         lr_decay: float = 0,
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
@@ -74,6 +81,7 @@ class Adagrad(ElementwiseOptimizer):
         maximize: bool = False,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
     ) -> None:
         rule = AdagradRule(lr_decay, weight_decay, initial_accumulator_value, eps, maximize)
-        super().__init__(params, rule, lr, stochastic_rounding, seed)
+        super().__init__(params, rule, lr, stochastic_rounding, seed, master_weights)

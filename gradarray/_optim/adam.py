@@ -2,59 +2,106 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from .._arrays import Array, dtype_name
-from .._arrays.scalars import decay_rates, flag, in_range
+from .._arrays.scalars import decay_rates, flag, in_range, positive
 from .._backends import Rule
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree
+from .base import Rate
 from .elementwise import ElementwiseOptimizer
 
 
 @dataclass
-class AdamRule(Rule):
+class MomentsRule(Rule):
+    """What Adam's relatives share. Each adds the fields `maximize` and `decoupled_weight_decay`."""
+
     betas: tuple[float, float]
     eps: float
     weight_decay: float
-    amsgrad: bool
-    decoupled_weight_decay: bool
-    maximize: bool
 
     def __post_init__(self) -> None:
         self.betas = decay_rates("betas", self.betas)
         self.eps = in_range("eps", self.eps)
         self.weight_decay = in_range("weight_decay", self.weight_decay)
-        self.amsgrad = flag("amsgrad", self.amsgrad)
-        self.decoupled_weight_decay = flag("decoupled_weight_decay", self.decoupled_weight_decay)
-        self.maximize = flag("maximize", self.maximize)
+        for field in fields(self):
+            if field.type is bool:
+                setattr(self, field.name, flag(field.name, getattr(self, field.name)))
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return "exp_avg", "exp_avg_sq", *(("max_exp_avg_sq",) if self.amsgrad else ())
+        return "exp_avg", "exp_avg_sq"
 
     @property
     def flushes_denormals(self) -> bool:
         # A smaller eps would not hide the root of a denormal.
         return self.eps >= 1e-12
 
-    def update(
-        self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
-    ) -> tuple[Array, Sequence[Array]]:
+    def moments(
+        self: Any, lr: float, param: Array, grad: Array, state: Sequence[Array]
+    ) -> tuple[Array, Array, Array, Array]:
+        """The parameter and gradient after weight decay, and the two running means."""
         beta1, beta2 = self.betas
-        if not self.decoupled_weight_decay and self.weight_decay:
+        # & makes this one branch, and so one variant fewer in the generated code.
+        if (self.decoupled_weight_decay == 0) & (self.weight_decay != 0):
             grad = grad + self.weight_decay * param
         else:
             param = param * (1 - lr * self.weight_decay)
         mean = beta1 * state[0] + (1 - beta1) * grad
-        square = beta2 * state[1] + (1 - beta2) * grad * grad
+        return param, grad, mean, beta2 * state[1] + (1 - beta2) * grad * grad
+
+
+@dataclass
+class AdamRule(MomentsRule):
+    amsgrad: bool
+    decoupled_weight_decay: bool
+    maximize: bool
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return "exp_avg", "exp_avg_sq", *(("max_exp_avg_sq",) if self.amsgrad else ())
+
+    def update(
+        self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
+    ) -> tuple[Array, Sequence[Array]]:
+        beta1, beta2 = self.betas
+        param, _, mean, square = self.moments(lr, param, grad, state)
         state = (mean, square, xp.maximum(state[2], square)) if self.amsgrad else (mean, square)
-        spread = xp.sqrt(state[-1]) / xp.sqrt(_weight_so_far(xp, beta2, step)) + self.eps
-        return param - (lr / _weight_so_far(xp, beta1, step)) * (mean / spread), state
+        spread = xp.sqrt(state[-1]) / xp.sqrt(bias_correction(xp, beta2, step)) + self.eps
+        return param - (lr / bias_correction(xp, beta1, step)) * (mean / spread), state
 
 
-def _weight_so_far(xp: Any, beta: float, step: Array) -> Array:
+@dataclass
+class SparseAdamRule(Rule):
+    """torch's `SparseAdam`, which adds `eps` before the bias correction."""
+
+    betas: tuple[float, float]
+    eps: float
+    maximize: bool
+
+    def __post_init__(self) -> None:
+        self.betas = decay_rates("betas", self.betas)
+        self.eps = positive("eps", self.eps)
+        self.maximize = flag("maximize", self.maximize)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return "exp_avg", "exp_avg_sq"
+
+    def update(
+        self, xp: Any, lr: float, step: Array, param: Array, grad: Array, state: Sequence[Array]
+    ) -> tuple[Array, Sequence[Array]]:
+        beta1, beta2 = self.betas
+        mean = beta1 * state[0] + (1 - beta1) * grad
+        square = beta2 * state[1] + (1 - beta2) * grad * grad
+        rate = lr * xp.sqrt(bias_correction(xp, beta2, step)) / bias_correction(xp, beta1, step)
+        return param - rate * (mean / (xp.sqrt(square) + self.eps)), (mean, square)
+
+
+def bias_correction(xp: Any, beta: float, step: Array) -> Array:
+    """`1 - beta**step`: the weight that a running mean has gathered so far."""
     if dtype_name(step) == "float64":
         return 1 - beta**step
     # In float32 that would lose three digits.
@@ -73,11 +120,14 @@ class Adam(ElementwiseOptimizer):
 
     Args:
         params: A `Parameters` or a plain tree of arrays, updated in place.
+        lr: A number, or a function of the number of steps taken. See `ga.schedules`.
         amsgrad: Divide by the largest `v` so far.
         maximize: Climb the gradient.
         decoupled_weight_decay: Decay as `AdamW` does.
         stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
         seed: The seed of that rounding.
+        master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
+        state_dtype: "bfloat16" or "int8", to keep the state in a half or a quarter of the memory.
 
     Example:
         >>> w = np.array([1.0, 2.0])
@@ -89,10 +139,14 @@ class Adam(ElementwiseOptimizer):
 
     _kind = "Adam"
 
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0,
@@ -102,9 +156,11 @@ class Adam(ElementwiseOptimizer):
         decoupled_weight_decay: bool = False,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
+        state_dtype: str | None = None,
     ) -> None:
         rule = AdamRule(betas, eps, weight_decay, amsgrad, decoupled_weight_decay, maximize)
-        super().__init__(params, rule, lr, stochastic_rounding, seed)
+        super().__init__(params, rule, lr, stochastic_rounding, seed, master_weights, state_dtype)
 
 
 class AdamW(ElementwiseOptimizer):
@@ -116,10 +172,14 @@ class AdamW(ElementwiseOptimizer):
 
     _kind = "AdamW"
 
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
@@ -128,6 +188,8 @@ class AdamW(ElementwiseOptimizer):
         maximize: bool = False,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
+        state_dtype: str | None = None,
     ) -> None:
         rule = AdamRule(betas, eps, weight_decay, amsgrad, True, maximize)
-        super().__init__(params, rule, lr, stochastic_rounding, seed)
+        super().__init__(params, rule, lr, stochastic_rounding, seed, master_weights, state_dtype)

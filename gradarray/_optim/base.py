@@ -3,19 +3,32 @@
 import abc
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
-from .._arrays import Array, dtype_name, library_of, scalars
-from .._backends import stream_for
+from .._arrays import Array, dtype_name, library_of, on_device_of, scalars
+from .._backends import Scaling, stream_for
 from .._containers.gradients import Gradients, leaves_of
+from .._containers.norms import place_of
 from .._containers.parameters import Parameters
-from .._containers.state import State, Stateful, check_keys, check_kind, check_source, copy_into
+from .._containers.state import (
+    State,
+    Stateful,
+    check_keys,
+    check_kind,
+    check_source,
+    copy_into,
+    source_dtype,
+)
 from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
 from .owner import ParameterOwner
 from .step import StepInfo, Update, run_step
 
-_LIMITS = {"step": 2**53, "seed": 2**64 - 1}
+Rate: TypeAlias = float | Callable[[int], float]
+"""A learning rate, or a schedule: a function of the number of steps taken."""
+
+_TAKEN = "schedule_step"
+_LIMITS = {"step": 2**53, _TAKEN: 2**53, "seed": 2**64 - 1}
 
 
 class Optimizer(Stateful):
@@ -49,7 +62,7 @@ class Optimizer(Stateful):
             grad_scale: Gradients are divided by this, and a non-finite one skips the whole step.
             max_norm: The unscaled gradients are clipped, as one vector, to this norm.
         """
-        return run_step(self._plan(leaves_of(grads), lr), grad_scale, max_norm)
+        return run_step(self._plan(leaves_of(grads), lr), grad_scale, max_norm, self._count)
 
     @abc.abstractmethod
     def to_device(self, device: Any) -> Self:
@@ -58,6 +71,14 @@ class Optimizer(Stateful):
     @abc.abstractmethod
     def _plan(self, leaves: Mapping[str, Any], lr: float | None) -> list[Update]:
         """Check the gradients and pair them with their parameters, changing nothing."""
+
+    @abc.abstractmethod
+    def _count(self, scaling: Scaling) -> None:
+        """Note a step that has been taken, unless a device has skipped it."""
+
+    @abc.abstractmethod
+    def _resume_count(self, records: Mapping[str, Mapping[str, Any]]) -> None:
+        """Take the number of steps from the checked records of all parameters."""
 
     @abc.abstractmethod
     def _records(self) -> dict[str, State]:
@@ -77,7 +98,12 @@ class Optimizer(Stateful):
         check_keys("the optimizer's state", state["state"], live["state"])
         for name, expected in live["state"].items():
             _check_record(name, state["state"][name], expected)
-        return lambda: self._install(state["state"])
+
+        def restore() -> None:
+            self._install(state["state"])
+            self._resume_count(state["state"])
+
+        return restore
 
 
 class SingleOptimizer(ParameterOwner, Optimizer):
@@ -85,19 +111,67 @@ class SingleOptimizer(ParameterOwner, Optimizer):
 
     _kind: ClassVar[str]
     _seeds: dict[str, int]
+    _schedule: Callable[[int], float] | None = None
+    # The steps taken. Those that a device may have skipped are added up there, and read late.
+    # Pickles of the first release have no count, so it is worked out as for that release's files.
+    _taken: int = -1
+    _taken_on_device: Array | None = None
 
     def __init__(
-        self, params: Parameters | Tree, lr: float, stochastic_rounding: bool, seed: int
+        self, params: Parameters | Tree, lr: Rate, stochastic_rounding: bool, seed: int
     ) -> None:
         super().__init__(params, lr)
         self._stochastic, seed = checked_rounding(stochastic_rounding, seed)
-        self._seeds = dict.fromkeys(self._params._trainable, seed)
+        self._seeds, self._taken = dict.fromkeys(self._params._trainable, seed), 0
 
     @property
     def params(self) -> Tree:
         return self._current().tree
 
+    @property
+    def lr(self) -> float:
+        """The rate of the next step. Assign a number or a schedule to replace it."""
+        if self._schedule is None:
+            return self._lr
+        taken = self._steps_taken()
+        return scalars.in_range(f"lr, from the schedule at step {taken},", self._schedule(taken))
+
+    @lr.setter
+    def lr(self, value: Rate) -> None:
+        if callable(value):
+            self._schedule = value
+        else:
+            self._lr, self._schedule = scalars.in_range("lr", value), None
+
+    def _count(self, scaling: Scaling) -> None:
+        finite, earlier = scaling.finite, self._taken_on_device
+        if self._taken < 0:
+            return
+        if finite is None:
+            self.__dict__["_taken"] += 1  # quicker than through `Stateful.__setattr__`
+            return
+        library = library_of(finite)
+        if earlier is not None and place_of(earlier) != place_of(finite):
+            self._taken, earlier = self._steps_taken(), None
+        with on_device_of(finite):
+            taken = library.astype(finite, library.widest("int", library.device(finite)))
+            self._taken_on_device = taken if earlier is None else earlier + taken
+
+    def _steps_taken(self) -> int:
+        if self._taken < 0:
+            self._taken = 0
+            self._resume_count(self._records())
+        if self._taken_on_device is not None:
+            self._taken, self._taken_on_device = self._taken + int(self._taken_on_device), None
+        return self._taken
+
+    def _resume_count(self, records: Mapping[str, Mapping[str, Any]]) -> None:
+        saved = [r[_TAKEN] for name, r in records.items() if name in self._seeds and _TAKEN in r]
+        self._taken = max(saved or [record["step"] for record in records.values()], default=0)
+        self._taken_on_device = None
+
     def to_device(self, device: Any) -> Self:
+        self._steps_taken()
         moved = copy.copy(self)
         moved._params, moved._seeds = self._current()._copied_to(device), dict(self._seeds)
         moved._allocate()
@@ -127,7 +201,8 @@ class SingleOptimizer(ParameterOwner, Optimizer):
         return stream_for(self._seeds[seed_name or name], name)
 
     def _record(self, name: str, step: Array, **arrays: Array) -> State:
-        return {"rule": self._kind, "step": int(step), "seed": self._seeds[name], **arrays}
+        taken = {} if self._schedule is None else {_TAKEN: self._steps_taken()}
+        return {"rule": self._kind, "step": int(step), "seed": self._seeds[name], **taken, **arrays}
 
     def _restored(self, name: str, record: Mapping[str, Any], slot: str, target: Array) -> Array:
         """Fill one array of a parameter's state from its record."""
@@ -166,6 +241,15 @@ def _check_record(name: str, record: Any, expected: State) -> None:
     rule = record.get("rule") if isinstance(record, Mapping) else None
     if isinstance(rule, str) and rule != expected["rule"]:
         raise CheckpointError(f"{label} is from {rule}, but this optimizer is {expected['rule']}")
+    if isinstance(record, Mapping):
+        saved, own = record.get("state_dtype"), expected.get("state_dtype")
+        if not (isinstance(saved, str | None) and saved == own):
+            raise CheckpointError(
+                f"{label} has state_dtype={saved!r}, but this optimizer has state_dtype={own!r}"
+            )
+        # A run may gain or lose its schedule.
+        expected = {key: value for key, value in expected.items() if key != _TAKEN}
+        expected |= {_TAKEN: 0} if _TAKEN in record else {}
     check_keys(label, record, expected)
     for key, live in expected.items():
         value = record[key]
@@ -174,7 +258,10 @@ def _check_record(name: str, record: Any, expected: State) -> None:
                 raise CheckpointError(
                     f"{key} in {label} must be an integer from 0 to {_LIMITS[key]}, got {value!r}"
                 )
-        elif key != "rule":
-            check_source(f"{key} in {label}", value, live.shape, dtype_name(live))
+        elif not isinstance(live, str):
+            dtype, found = dtype_name(live), source_dtype(f"{key} in {label}", value)
+            # A library without bfloat16 keeps such state as its bits.
+            dtype = found if {found, dtype} == {"bfloat16", "uint16"} else dtype
+            check_source(f"{key} in {label}", value, live.shape, dtype)
             if library_of(live).is_read_only(live):
                 raise InvalidArgumentError(f"{key} in {label} has become read-only")

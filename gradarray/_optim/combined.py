@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from .._arrays import Array, library_of
 from .._arrays.memory import check_writable, identity
+from .._backends import Scaling
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.parameters import check_known
 from .._containers.state import State
@@ -75,7 +76,9 @@ class CombinedOptimizer(Optimizer):
         """
         is_scaled = grad_scale is not None or max_norm is not None
         options = RowOptions(row_mask, row_sq, decay, is_scaled)
-        return run_step(self._plan(leaves_of(grads), lr, options), grad_scale, max_norm)
+        return run_step(
+            self._plan(leaves_of(grads), lr, options), grad_scale, max_norm, self._count
+        )
 
     def _plan(
         self, leaves: Mapping[str, Any], lr: float | None, options: RowOptions = NO_OPTIONS
@@ -131,6 +134,14 @@ class CombinedOptimizer(Optimizer):
         for member in self._members:
             if not arrays.keys().isdisjoint(member._params):
                 member._adopt_params(arrays)
+
+    def _count(self, scaling: Scaling) -> None:
+        for member in self._members:
+            member._count(scaling)
+
+    def _resume_count(self, records: Mapping[str, Mapping[str, Any]]) -> None:
+        for member in self._members:
+            member._resume_count(records)
 
     def _records(self) -> dict[str, State]:
         return {name: r for member in self._members for name, r in member._records().items()}

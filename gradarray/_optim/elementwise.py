@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .._arrays import Array, bound_to_device_of, dtype_name, library_of, work_dtype
+from .._arrays import Array, bound_to_device_of
 from .._backends import DenseBatch, GroupedRows, Rule, Scaling, Targets, backend_for, bind_if_plain
 from .._containers.entries import check_fits, label_for
 from .._containers.norms import place_of
@@ -12,29 +12,58 @@ from .._containers.parameters import Parameters, grouped
 from .._containers.sparse import SparseRows
 from .._containers.state import State
 from .._containers.tree import Tree
-from .base import SingleOptimizer, new_counter
+from .._errors import InvalidArgumentError
+from .base import Rate, SingleOptimizer, new_counter
+from .settings import WithSettings
 from .step import Update, check_unchanged, trainable_gradients, unaliased
+from .storage import Storage, new_state
 
 
-class ElementwiseOptimizer(SingleOptimizer):
+class ElementwiseOptimizer(WithSettings, SingleOptimizer):
+    _storage = Storage()
+
     def __init__(
-        self, params: Parameters | Tree, rule: Rule, lr: float, stochastic_rounding: bool, seed: int
+        self,
+        params: Parameters | Tree,
+        rule: Rule,
+        lr: Rate,
+        stochastic_rounding: bool,
+        seed: int,
+        master_weights: bool = False,
+        state_dtype: str | None = None,
     ) -> None:
         super().__init__(params, lr, stochastic_rounding, seed)
-        self._rule = rule
+        self._rule, self._storage = rule, Storage.checked(master_weights, state_dtype)
         self._allocate()
 
     def _allocate(self) -> None:
         self._groups: list[tuple[list[str], Targets]] = []
+        rule, lr = self._rule, self.lr
         for names in grouped(self._params._trainable, lambda n: place_of(self._params[n])).values():
             params = [self._params[name] for name in names]
-            states = [[new_state(self._rule, slot, p) for p in params] for slot in self._rule.slots]
-            self._groups.append((names, Targets(params, states, list(map(new_counter, params)))))
+            records = [
+                {
+                    slot: new_state(slot, form, param, rule.initial_value(slot, lr))
+                    for slot, form in self._storage.forms(rule, param).items()
+                }
+                for param in params
+            ]
+            steps = list(map(new_counter, params))
+            self._groups.append((names, self._storage.targets(rule, params, records, steps)))
         self._reseed()
 
     def _reseed(self) -> None:
         for names, targets in self._groups:
-            targets.streams = list(map(self._stream, names)) if self._stochastic else None
+            if self._stochastic or self._storage.state_dtype:
+                self._storage.seed(targets, list(map(self._stream, names)), self._stochastic)
+
+    def _check_same_state(self, name: str, rule: Rule) -> None:
+        old, new = ({s: r.initial_value(s, 0) for s in r.slots} for r in (self._rule, rule))
+        if new != old:
+            raise InvalidArgumentError(
+                f"{name}={getattr(rule, name)!r} needs other state than this {self._kind} was made "
+                "with; make a new optimizer"
+            )
 
     def _trained(self) -> dict[str, Array]:
         return {
@@ -49,35 +78,36 @@ class ElementwiseOptimizer(SingleOptimizer):
             leaves = unaliased(leaves, self._trained().values())
         updates = []
         for names, targets in self._groups:
-            there = partial(bound_to_device_of, targets.params[0])
             grads = list(map(leaves.get, names))
-            for update in there(plan_updates)(self._rule, lr, names, targets, grads):
-                updates.append(Update(there(update.norm), there(update.apply)))
+            plan = bound_to_device_of(targets.params[0], plan_updates)
+            planned = plan(self._rule, lr, names, targets, grads)
+            if plan is not plan_updates:
+                there = partial(bound_to_device_of, targets.params[0])
+                planned = [Update(there(update.norm), there(update.apply)) for update in planned]
+            updates += planned
         return updates
 
     def _state_lists(self, targets: Targets) -> dict[str, list[Array]]:
-        return dict(zip(("step", *self._rule.slots), (targets.steps, *targets.states), strict=True))
+        return {"step": targets.steps, **self._storage.lists(self._rule, targets)}
 
     def _records(self) -> dict[str, State]:
-        return {
-            name: self._record(name, **{s: a[index] for s, a in self._state_lists(targets).items()})
-            for names, targets in self._groups
-            for index, name in enumerate(names)
-        }
+        records, small = {}, self._storage.state_dtype
+        for names, targets in self._groups:
+            lists = self._state_lists(targets)
+            for index, name in enumerate(names):
+                arrays = {slot: a[index] for slot, a in lists.items() if a[index] is not None}
+                records[name] = self._record(name, **arrays) | (
+                    {"state_dtype": small} if small else {}
+                )
+        return records
 
     def _install(self, records: Mapping[str, Mapping[str, Any]]) -> None:
         for names, targets in self._groups:
             for slot, arrays in self._state_lists(targets).items():
                 for index, name in enumerate(names):
-                    arrays[index] = self._restored(name, records[name], slot, arrays[index])
+                    if arrays[index] is not None:
+                        arrays[index] = self._restored(name, records[name], slot, arrays[index])
         self._reseed()
-
-
-def new_state(rule: Rule, slot: str, param: Array) -> Array:
-    library = library_of(param)
-    state = library.zeros_like(param, work_dtype(dtype_name(param)))
-    initial = rule.initial_value(slot)
-    return library.assign(state, initial) if initial else state
 
 
 def plan_updates(
@@ -98,6 +128,8 @@ def plan_updates(
         if name not in entries or (batch is not None and dense[index] is not None):
             continue
         param, state = targets.params[index], [arrays[index] for arrays in targets.states]
+        if targets.masters and targets.masters[index] is not None:
+            state.append(targets.masters[index])
         shape, entry = tuple((state[0] if state else param).shape), entries[name]
         check_unchanged(name, param, shape, targets.steps[index])
         check_fits(name, entry, param)

@@ -9,6 +9,7 @@ from .._arrays.scalars import decay_rates, flag, in_range
 from .._backends import Rule
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree
+from .base import Rate
 from .elementwise import ElementwiseOptimizer
 
 
@@ -52,6 +53,8 @@ class Lion(ElementwiseOptimizer):
         maximize: Climb the gradient.
         stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
         seed: The seed of that rounding.
+        master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
+        state_dtype: "bfloat16" or "int8", to keep the state in a half or a quarter of the memory.
 
     Example:
         >>> w = np.array([1.0, 2.0, 3.0])
@@ -63,16 +66,21 @@ class Lion(ElementwiseOptimizer):
     # The name that checkpoints store.
     _kind = "Lion"
 
+    betas: tuple[float, float]
+    weight_decay: float
+
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 1e-4,
+        lr: Rate = 1e-4,
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0,
         *,
         maximize: bool = False,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
+        state_dtype: str | None = None,
     ) -> None:
         rule = LionRule(betas, weight_decay, maximize)
-        super().__init__(params, rule, lr, stochastic_rounding, seed)
+        super().__init__(params, rule, lr, stochastic_rounding, seed, master_weights, state_dtype)

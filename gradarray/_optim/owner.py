@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from typing import Any
 
 from .._arrays import FLOATS, dtype_name, scalars
 from .._containers.parameters import Parameters, as_parameters
@@ -9,7 +10,7 @@ from .._containers.tree import Tree
 
 
 class ParameterOwner:
-    def __init__(self, params: Parameters | Tree, lr: float) -> None:
+    def __init__(self, params: Parameters | Tree, lr: Any) -> None:
         self.lr = lr
         self._params = as_parameters(params)
         self._params._check_updatable()
@@ -33,7 +34,7 @@ class ParameterOwner:
         return f"{type(self).__name__}({len(self._params._trainable)} parameters, lr={self.lr:g})"
 
     def _rate(self, lr: float | None) -> float:
-        return self._lr if lr is None else scalars.in_range("lr", lr)
+        return self.lr if lr is None else scalars.in_range("lr", lr)
 
 
 def warn_of_nothing_to_train(optimizer: object) -> None:

@@ -9,6 +9,7 @@ from .._arrays.scalars import flag, in_range
 from .._backends import Rule
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree
+from .base import Rate
 from .elementwise import ElementwiseOptimizer
 
 
@@ -71,14 +72,20 @@ class RMSprop(ElementwiseOptimizer):
         maximize: Climb the gradient.
         stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
         seed: The seed of that rounding.
+        master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
     """
 
     _kind = "RMSprop"
 
+    alpha: float
+    eps: float
+    weight_decay: float
+    momentum: float
+
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 1e-2,
+        lr: Rate = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
         weight_decay: float = 0,
@@ -88,6 +95,7 @@ class RMSprop(ElementwiseOptimizer):
         maximize: bool = False,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
     ) -> None:
         rule = RmsPropRule(alpha, eps, weight_decay, momentum, centered, maximize)
-        super().__init__(params, rule, lr, stochastic_rounding, seed)
+        super().__init__(params, rule, lr, stochastic_rounding, seed, master_weights)

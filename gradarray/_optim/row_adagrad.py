@@ -11,7 +11,7 @@ from .._containers.sparse import SparseRows
 from .._containers.state import State
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError
-from .base import SingleOptimizer, new_counter
+from .base import Rate, SingleOptimizer, new_counter
 from .row_table import RowSettings, RowTable, check_biases, check_per_row, new_accumulator
 from .step import StepInfo, Update, run_step, trainable_gradients, unaliased
 
@@ -66,7 +66,7 @@ class RowAdagrad(SingleOptimizer):
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 0.01,
+        lr: Rate = 0.01,
         eps: float = 1e-10,
         decay: float = 1.0,
         biases: Mapping[str, str] | None = None,
@@ -80,6 +80,24 @@ class RowAdagrad(SingleOptimizer):
         self._biases = self._paired(biases)
         self._allocate(self._by_first_name("accumulators", accumulators))
         check_writable({**self._trained(), **self._owned_by_caller()}, self._params._distinct())
+
+    @property
+    def eps(self) -> float:
+        """It may be set between steps."""
+        return self._eps
+
+    @eps.setter
+    def eps(self, value: float) -> None:
+        self._eps = scalars.positive("eps", value)
+
+    @property
+    def decay(self) -> float:
+        """It may be set between steps."""
+        return self._decay
+
+    @decay.setter
+    def decay(self, value: float) -> None:
+        self._decay = checked_decay(value)
 
     def accumulator(self, name: str) -> Array:
         """The live accumulator of a table, which is also that of its bias."""
@@ -111,7 +129,9 @@ class RowAdagrad(SingleOptimizer):
         """
         is_scaled = grad_scale is not None or max_norm is not None
         options = RowOptions(row_mask, row_sq, decay, is_scaled)
-        return run_step(self._plan(leaves_of(grads), lr, options), grad_scale, max_norm)
+        return run_step(
+            self._plan(leaves_of(grads), lr, options), grad_scale, max_norm, self._count
+        )
 
     def _by_first_name(self, option: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
         by_first_name: dict[str, Any] = {}

@@ -10,6 +10,7 @@ from .._backends import Rule
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree
 from .._errors import InvalidScalarError
+from .base import Rate
 from .elementwise import ElementwiseOptimizer
 
 
@@ -71,6 +72,7 @@ class SGD(ElementwiseOptimizer):
         maximize: Climb the gradient.
         stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
         seed: The seed of that rounding.
+        master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
 
     Example:
         >>> w = np.array([1.0, 2.0])
@@ -81,10 +83,14 @@ class SGD(ElementwiseOptimizer):
 
     _kind = "SGD"
 
+    momentum: float
+    dampening: float
+    weight_decay: float
+
     def __init__(
         self,
         params: Parameters | Tree,
-        lr: float = 1e-3,
+        lr: Rate = 1e-3,
         momentum: float = 0,
         dampening: float = 0,
         weight_decay: float = 0,
@@ -93,6 +99,7 @@ class SGD(ElementwiseOptimizer):
         maximize: bool = False,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
     ) -> None:
         rule = SgdRule(momentum, dampening, weight_decay, nesterov, maximize)
-        super().__init__(params, rule, lr, stochastic_rounding, seed)
+        super().__init__(params, rule, lr, stochastic_rounding, seed, master_weights)

@@ -56,15 +56,18 @@ class Update(NamedTuple):
 
 
 def run_step(
-    updates: Sequence[Update], grad_scale: float | None, max_norm: float | None
+    updates: Sequence[Update],
+    grad_scale: float | None,
+    max_norm: float | None,
+    count: Callable[[Scaling], None] | None = None,
 ) -> StepInfo:
-    """Finish a planned step, with the caller's unchecked arguments."""
+    """Finish a planned step, with the caller's unchecked arguments. `count` is its last write."""
     if grad_scale is not None:
         grad_scale = scalars.positive("grad_scale", grad_scale)
         if math.isinf(1 / grad_scale):
             raise InvalidScalarError(f"grad_scale is too small to divide by: {grad_scale!r}")
-        return measure_and_apply(updates, checked_max_norm(max_norm), grad_scale, finite=None)
-    return measure_and_apply(updates, checked_max_norm(max_norm), 1.0, finite=True)
+        return measure_and_apply(updates, checked_max_norm(max_norm), grad_scale, None, count)
+    return measure_and_apply(updates, checked_max_norm(max_norm), 1.0, True, count)
 
 
 def checked_max_norm(max_norm: float | None) -> float | None:
@@ -72,7 +75,11 @@ def checked_max_norm(max_norm: float | None) -> float | None:
 
 
 def measure_and_apply(
-    updates: Sequence[Update], max_norm: float | None, scale: Number, finite: Any
+    updates: Sequence[Update],
+    max_norm: float | None,
+    scale: Number,
+    finite: Any,
+    count: Callable[[Scaling], None] | None = None,
 ) -> StepInfo:
     """Update with the gradients divided by `scale` and clipped, unless they are not finite.
 
@@ -92,7 +99,8 @@ def measure_and_apply(
     info._finite = finite
     if finite is not False:
         scaling = Scaling(factor, None if finite is True else finite)
-        commit("step", [update.apply for update in updates], scaling)
+        writes = [update.apply for update in updates]
+        commit("step", writes if count is None else [*writes, count], scaling)
     return info
 
 

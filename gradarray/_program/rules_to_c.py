@@ -32,7 +32,8 @@ _TOP = """\
 
    Each variant of a rule has three functions:
      applies   whether it is the variant for these hyperparameters
-     prologue  the numbers that all elements of a parameter share, worked out in double precision
+     prologue  the numbers that all elements of a parameter share, worked out in double precision;
+               it also advances `numbers`, the state that is one number for each parameter
      body      the update of one element, whose gradient is grad * scale; `values` holds the
                parameter and then its state
 
@@ -83,7 +84,7 @@ _EXPRESSIONS = {
 
 
 class _Variant(NamedTuple):
-    """Its program returns whether to flush denormals, the parameter, and the state."""
+    """Its program returns whether to flush denormals, the parameter, the state and its numbers."""
 
     program: Program
     hyperparameters: dict[Variable, str]  # with their names
@@ -92,11 +93,12 @@ class _Variant(NamedTuple):
     grad: Variable
     scale: Variable
     values: list[Variable]  # the parameter and its state
+    numbers: list[Variable]
 
 
 def header(rules: Iterable[Rule]) -> str:
     """The C for these rules' classes, whatever the hyperparameters of the ones given."""
-    functions, entries, most_slots, most_constants = [], [], 0, 0
+    functions, entries, most_slots, most_numbers, most_constants = [], [], 0, 1, 0
     for rule in rules:
         kind = type(rule)
         _check_fields(rule)
@@ -105,9 +107,11 @@ def header(rules: Iterable[Rule]) -> str:
             functions.append(_Writer(name, variant).functions())
             entries.append(f'X({name}, "{kind.__module__}.{kind.__qualname__}", {slots})')
             most_slots = max(most_slots, slots)
+            most_numbers = max(most_numbers, len(variant.numbers))
             most_constants = max(most_constants, len(variant.hyperparameters))
     macros = [
         f"#define MAX_SLOTS {most_slots}",
+        f"#define MAX_NUMBERS {most_numbers}",
         f"#define MAX_CONSTANTS {most_constants}",
         f"#define MAX_SCALARS {max(text.count('    scalars[') for text in functions)}",
         "/* Each variant's name, its rule's class, and its number of state arrays. */",
@@ -148,6 +152,7 @@ def _record_variant(rule: Rule, answers: list[bool]) -> _Variant:
     ]
     given = iter(answers[:])
     state_variables: list[Variable] = []
+    number_variables: list[Variable] = []
 
     def branch() -> bool:
         answer = next(given, None)
@@ -162,21 +167,25 @@ def _record_variant(rule: Rule, answers: list[bool]) -> _Variant:
         # The number of state arrays depends on the branches, so they are made as inputs here.
         state = [param.recorder.new_array(np.ones(2), is_constant=False) for _ in recording.slots]
         state_variables.extend(array.variable for array in state)
-        param, new_state = recording.update(RECORDING.xp, lr, step, param, grad * scale, state)
+        numbers = [param.recorder.new_array(1.0, is_constant=False) for _ in recording.number_slots]
+        number_variables.extend(array.variable for array in numbers)
+        xp, grad = RECORDING.xp, grad * scale
+        param, new_state = recording.update(xp, lr, step, param, grad, [*state, *numbers])
         if len(new_state) != len(state):
             raise NotRecordableError(f"{type(rule).__name__} must return each of its state arrays")
-        return recording.flushes_denormals, param, new_state
+        flushes = recording.flushes_denormals
+        return flushes, param, new_state, recording.advance(xp, lr, step, numbers)
 
     number, array = np.ones(()), np.ones(2)
     program = record(
         update, number, number, array, array, array, *[number] * len(names), branch=branch
     )
     lr, step, param, grad, scale, *hyperparameters = program.inputs
-    program = dataclasses.replace(program, inputs=(*program.inputs, *state_variables))
+    inputs = (*program.inputs, *state_variables, *number_variables)
+    program = without_dead_code(dataclasses.replace(program, inputs=inputs))
     named = dict(zip(hyperparameters, names, strict=True))
-    return _Variant(
-        without_dead_code(program), named, lr, step, grad, scale, [param, *state_variables]
-    )
+    values = [param, *state_variables]
+    return _Variant(program, named, lr, step, grad, scale, values, number_variables)
 
 
 class _Writer:
@@ -192,9 +201,11 @@ class _Writer:
     def functions(self) -> str:
         body = self._body()
         stores = [f"scalars[{i}] = (real)({scalar});" for i, scalar in enumerate(self.scalars)]
+        advanced = self.variant.program.outputs[1 + len(self.variant.values) :]
+        stores += [f"numbers[{i}] = {number};" for i, number in enumerate(advanced)]
         conditions = [f"{op.args[0]} {'!=' if op.args[1] else '=='} 0" for op in self.guards]
         applies = self._with_scalars([f"return {' && '.join(conditions) or 1};"])
-        if re.search(r"= (lr|step|grad|values)\b", "".join(applies)):
+        if re.search(r"= (lr|step|grad|values|numbers)\b", "".join(applies)):
             raise NotRecordableError(
                 f"{self.name} branches on an array, the rate or the step count; use xp.where"
             )
@@ -205,7 +216,8 @@ class _Writer:
                 function(
                     "void",
                     "prologue",
-                    "const double *constants, double lr, double step, real *scalars",
+                    "const double *constants, double lr, double step, double *numbers, "
+                    "real *scalars",
                     self._with_scalars(stores),
                 ),
                 function(
@@ -219,6 +231,7 @@ class _Writer:
         variant = self.variant
         known = {variant.lr: "lr", variant.step: "step", variant.grad: "grad"}
         known |= {variable: f"values[{i}]" for i, variable in enumerate(variant.values)}
+        known |= {variable: f"numbers[{i}]" for i, variable in enumerate(variant.numbers)}
         for i, (variable, name) in enumerate(variant.hyperparameters.items()):
             known[variable] = f"constants[{i}] /* {name} */"
         for variable, operation in self.definitions.items():
@@ -227,7 +240,7 @@ class _Writer:
 
     def _body(self) -> list[str]:
         variant = self.variant
-        flushes, *outputs = variant.program.outputs
+        flushes, *outputs = variant.program.outputs[: 1 + len(variant.values)]
         # A rule that always answers False pays nothing for flushing.
         constant = self.definitions.get(flushes)
         never = constant is not None and constant.name == "constant" and not constant.args[0]

@@ -14,11 +14,32 @@ Example:
     [0.5, 0.5]
 """
 
+from ._adam_relatives import Adamax, Lion, NAdam, RAdam, SparseAdam
 from ._lbfgs import LBFGS
 from ._optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
+from ._other_rules import ASGD, Adadelta, Rprop
 from ._row_adagrad import RowAdagrad
+from ._tensorwise import Adafactor, Muon
 
-__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "RMSprop", "RowAdagrad"]
+__all__ = [
+    "ASGD",
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adafactor",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Lion",
+    "Muon",
+    "NAdam",
+    "RAdam",
+    "RMSprop",
+    "RowAdagrad",
+    "Rprop",
+    "SparseAdam",
+]
 
 # Pickles name a class by its module, and must outlive the private layout.
 for _name in __all__:

@@ -19,6 +19,8 @@ _ROUNDING = 1e-12
 class Adapter(torch.optim.Optimizer):
     # An option that only this optimizer's groups have, by which a checkpoint is recognised.
     _own_option: ClassVar[str]
+    # Options that give away the checkpoint of a relative, which has `_own_option` too.
+    _foreign_options: ClassVar[tuple[str, ...]] = ()
     # Options that a checkpoint cannot change.
     _fixed: ClassVar[tuple[str, ...]] = _REFUSED_OPTIONS
 
@@ -62,7 +64,8 @@ class Adapter(torch.optim.Optimizer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Copy in a state from this class or from its namesake in torch.optim.
 
-        State for 16-bit parameters stays, or becomes, float32.
+        The state takes the dtype that this optimizer keeps it in. The old state is dropped
+        first, and the new is copied a tensor at a time, so the peak has no second copy of it.
 
         Raises:
             CheckpointError: The state does not fit. Nothing has changed.
@@ -70,21 +73,28 @@ class Adapter(torch.optim.Optimizer):
         if not isinstance(state_dict, Mapping):
             raise CheckpointError(f"the state must be a mapping, got {type(state_dict).__name__}")
         restored: dict[Any, Any] = {}
+        # Unless the caller keeps the saved state, each tensor of it is freed once it is copied.
+        given = dict(state_dict)
+        del state_dict
 
         # torch would cast the state to the parameters' dtype, so it is shown only the groups.
         # These two run between the user's hooks, which see the whole state as usual.
         def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
             groups = self._loaded_groups(saved)
             restored.update(self._loaded_state(groups, saved["state"]))
+            given.clear()
             return {"state": {}, "param_groups": groups}
+
+        def install_state(_: torch.optim.Optimizer) -> None:
+            self.state.update(restored)
+            restored.clear()
+            self._own_state()
 
         with (
             self.register_load_state_dict_pre_hook(take_state),
-            self.register_load_state_dict_post_hook(
-                lambda _: self.state.update(restored), prepend=True
-            ),
+            self.register_load_state_dict_post_hook(install_state, prepend=True),
         ):
-            uninterrupted(super().load_state_dict, state_dict)
+            uninterrupted(super().load_state_dict, given)
 
     def _loaded_groups(self, saved: Mapping[str, Any]) -> list[Group]:
         if not (isinstance(saved.get("state"), Mapping) and "param_groups" in saved):
@@ -101,11 +111,8 @@ class Adapter(torch.optim.Optimizer):
             )
         groups = []
         for current, stored in zip(self.param_groups, saved["param_groups"], strict=True):
-            if self._own_option not in stored:
-                raise CheckpointError(
-                    f"the state is not from {type(self).__name__}: "
-                    f"its groups lack {self._own_option!r}"
-                )
+            if fault := self._why_foreign(stored, current):
+                raise CheckpointError(f"the state is not from {type(self).__name__}: {fault}")
             # Older releases of torch saved fewer options.
             group = {**self.defaults, **stored}
             group.update((key, current[key]) for key in self._fixed if key in current)
@@ -115,6 +122,12 @@ class Adapter(torch.optim.Optimizer):
                 raise CheckpointError(f"in the saved groups, {error}") from None
             groups.append(group)
         return groups
+
+    def _why_foreign(self, stored: Group, current: Group) -> str | None:
+        if self._own_option not in stored:
+            return f"its groups lack {self._own_option!r}"
+        foreign = [key for key in self._foreign_options if key in stored and key not in current]
+        return f"its groups have {foreign[0]!r}" if foreign else None
 
     def _loaded_state(self, groups: list[Group], saved: Mapping[Any, Any]) -> dict[Any, Any]:
         names = names_by_id(self.param_groups)
@@ -155,8 +168,11 @@ class Adapter(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
-        """A checked copy of one parameter's saved state."""
+        """One parameter's saved state, checked. What it does not copy, `_own_state` must."""
         raise NotImplementedError
+
+    def _own_state(self) -> None:
+        """Replace the tensors that have just been loaded with copies."""
 
 
 def arguments(scope: Mapping[str, Any]) -> dict[str, Any]:

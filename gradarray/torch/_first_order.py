@@ -20,6 +20,8 @@ from ._grad_scaler import UnscalesItself
 from ._state import AdapterWithState, Pending
 from ._tensors import Group, check_parameters, check_plain, names_by_id
 
+_NOT_FOR_GROUPS = {"max_norm", "stochastic_rounding", "master_weights", "state_dtype"}
+
 
 class Batch(NamedTuple):
     """The parameters of one group that are on one device and have gradients."""
@@ -61,7 +63,7 @@ class FirstOrder(AdapterWithState):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         super().add_param_group(param_group)
         # Not refused, since torch lets a program keep anything in a group.
-        for option in sorted(param_group.keys() & {"max_norm", "stochastic_rounding"}):
+        for option in sorted(param_group.keys() & _NOT_FOR_GROUPS):
             message = f"{option} in a group has no effect; it is an argument of the optimizer"
             warnings.warn(message, stacklevel=2)
 
@@ -154,9 +156,12 @@ class FirstOrder(AdapterWithState):
         names = names_by_id(self.param_groups)
         met = {id(p): p for p in params if p.grad is not None or id(p) in self._checked}
         check_parameters({names[key]: param for key, param in met.items()})
-        if self._stochastic:
+        if self._draws_noise():
             self._streams = {id(p): stream_for(self._seed, str(i)) for i, p in enumerate(params)}
         self._names, self._checked = names, met
+
+    def _draws_noise(self) -> bool:
+        return self._stochastic
 
     def _loss_scale(self, batches: list[Batch]) -> tuple[Number, Any]:
         """The scale that GradScaler has left in the gradients, and whether they are finite."""

@@ -40,12 +40,13 @@ class SGD(Elementwise):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
     ) -> None:
         super().__init__(**arguments(locals()))
 
     def _gradients(self, group: Group, params: list[Tensor]) -> list[Any]:
-        grads = super()._gradients(group, params)
-        return [g.to_dense() if g.is_sparse else g for g in grads] if self._slots(group) else grads
+        grads, has_momentum = super()._gradients(group, params), self._rule(group).slots
+        return [g.to_dense() if g.is_sparse else g for g in grads] if has_momentum else grads
 
 
 class Adam(Elementwise):
@@ -59,6 +60,8 @@ class Adam(Elementwise):
             The norm before clipping is then in `step_info.grad_norm`.
         stochastic_rounding: Round 16-bit parameters at random, so that small updates count.
         seed: The seed of that rounding.
+        master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
+        state_dtype: "bfloat16" or "int8", to keep the state in a half or a quarter of the memory.
 
     Example:
         >>> import torch
@@ -91,6 +94,8 @@ class Adam(Elementwise):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
+        state_dtype: str | None = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -117,6 +122,8 @@ class AdamW(Adam):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
+        state_dtype: str | None = None,
     ) -> None:
         super().__init__(**arguments(locals()), decoupled_weight_decay=True)
 
@@ -142,6 +149,7 @@ class Adagrad(Elementwise):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
     ) -> None:
         super().__init__(**arguments(locals()))
         self._make_state()
@@ -175,6 +183,7 @@ class RMSprop(Elementwise):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        master_weights: bool = False,
     ) -> None:
         del fused  # torch's RMSprop has no such option in its groups
         super().__init__(**arguments(locals()))

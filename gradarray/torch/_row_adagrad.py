@@ -6,11 +6,12 @@ from typing import Any
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
-from .._arrays import scalars
+from .._arrays import dtype_name, scalars, work_dtype
 from .._errors import InvalidArgumentError
 from .._optim.row_adagrad import checked_decay
-from .._optim.row_table import RowSettings, RowTable, check_biases, new_accumulator
+from .._optim.row_table import RowSettings, RowTable, check_biases
 from .._optim.step import Update, unaliased
+from .._optim.storage import Form
 from ._base import rate_of
 from ._first_order import Batch, FirstOrder
 from ._state import Pending
@@ -41,7 +42,6 @@ class RowAdagrad(FirstOrder):
     """
 
     _own_option = "decay"
-    _state_axes = slice(1)
 
     def __init__(
         self,
@@ -85,11 +85,8 @@ class RowAdagrad(FirstOrder):
         super()._check_group(group)
         _settings(group)
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
-        return ("accumulator",)
-
-    def _new_array(self, group: Group, slot: str, param: Tensor) -> Tensor:
-        return new_accumulator(param)
+    def _forms(self, group: Group, param: Tensor) -> dict[str, Form]:
+        return {"accumulator": Form(tuple(param.shape[:1]), work_dtype(dtype_name(param)), True)}
 
     def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
         settings, updates = _settings(batch.group), []

@@ -6,20 +6,19 @@ from typing import Any, ClassVar, TypeAlias
 import torch
 from torch import Tensor
 
-from .._arrays import dtype_name, scalars
+from .._arrays import FLOATS, dtype_name, scalars
 from .._errors import CheckpointError, InvalidScalarError
+from .._optim.storage import MASTER, Form, new_state
 from ._base import Adapter
-from ._tensors import Group, Record, can_have_state, check_plain, state_dtype
+from ._tensors import Group, Record, can_have_state, check_plain
 
 Pending: TypeAlias = list[tuple[dict[Tensor, Record], Tensor, Record]]
 """Entries to store if the step goes ahead, each with the mapping and parameter that it is for."""
 
 
 class AdapterWithState(Adapter):
-    """A record holds a "step" and one array for each slot. Users may replace any between steps."""
+    """A record holds a "step" and one array for each form. Users may replace any between steps."""
 
-    # Which of the parameter's axes its state arrays have.
-    _state_axes: ClassVar[slice] = slice(None)
     # Whether the namesake in torch.optim keeps a "step" in its records.
     _saves_count: ClassVar[bool] = True
 
@@ -29,12 +28,19 @@ class AdapterWithState(Adapter):
     def _forget(self) -> None:
         self._unsaved_counts: dict[Tensor, Record] = {}
 
-    def _slots(self, group: Group) -> tuple[str, ...]:
-        """The names of the state arrays."""
+    def _forms(self, group: Group, param: Tensor) -> dict[str, Form]:
+        """The arrays of a parameter's state, by name."""
         raise NotImplementedError
 
-    def _new_array(self, group: Group, slot: str, param: Tensor) -> Tensor:
-        raise NotImplementedError
+    def _saved_forms(self, group: Group, param: Tensor, record: Record) -> dict[str, Form]:
+        """The arrays that a saved record must have, which `_converted` turns into `_forms`."""
+        return self._forms(group, param)
+
+    def _converted(self, group: Group, param: Tensor, record: Record) -> Record:
+        return record
+
+    def _new_array(self, group: Group, slot: str, form: Form, param: Tensor) -> Tensor:
+        return new_state(slot, form, param)
 
     def _counts(self) -> dict[Tensor, Record]:
         """Where each parameter's "step" is kept."""
@@ -45,33 +51,34 @@ class AdapterWithState(Adapter):
         """Make missing records now, not at the first step. Returns all the records' arrays."""
         arrays = []
         for group in self.param_groups:
-            slots = self._slots(group)
             for param in filter(can_have_state, group["params"]):
+                forms = self._forms(group, param)
                 if param not in but and not self.state.get(param):
-                    new = {slot: self._new_array(group, slot, param) for slot in slots}
+                    new = {s: self._new_array(group, s, form, param) for s, form in forms.items()}
                     self.state[param] = {"step": _new_count(param), **new}
-                arrays += [a for key, a in self.state.get(param, {}).items() if key in slots]
+                arrays += [a for key, a in self.state.get(param, {}).items() if key in forms]
         return arrays
 
     def _fitted_records(
         self, group: Group, params: list[Tensor], pending: Pending
     ) -> Iterator[Record]:
         """Checked state, with what is missing made and what is on another device fetched."""
-        slots, counts = self._slots(group), self._counts()
+        counts = self._counts()
         for param in params:
             name, stored = self._names[id(param)], self.state.get(param, {})
-            arrays = {
-                slot: self._new_array(group, slot, param)
-                if stored.get(slot) is None
-                else self._fitted_array(f"{slot} of {name!r}", stored[slot], param)
-                for slot in slots
-            }
-            count = counts.get(param, {}).get("step")
+            arrays = {}
+            for slot, form in self._forms(group, param).items():
+                if stored.get(slot) is None:
+                    arrays[slot] = self._new_array(group, slot, form, param)
+                else:
+                    _check_array(f"{slot} of {name!r}", stored[slot], form)
+                    arrays[slot] = _fitted_array(stored[slot], form, param)
+            count, slots = counts.get(param, {}).get("step"), [s for s in arrays if s != MASTER]
             if slots and stored.get(slots[0]) is None:
                 step = _new_count(param)
             elif count is None and not self._saves_count:
                 # All that matters is whether the first step has been made.
-                step = _new_count(param, len(arrays))
+                step = _new_count(param, len(slots))
             else:
                 step = _fitted_count(f"step of {name!r}", count, param)
             if step is not count:
@@ -81,35 +88,57 @@ class AdapterWithState(Adapter):
             yield {**arrays, "step": step}
 
     def _loaded_record(self, name: str, param: Tensor, group: Group, record: Record) -> Record:
-        slots = self._slots(group)
-        for key in ("step", *slots) if self._saves_count else ():
+        forms = self._saved_forms(group, param, record)
+        for key in ("step", *forms) if self._saves_count else ():
             if record.get(key) is None:
                 raise CheckpointError(f"the state of {name!r} lacks {key!r}")
-        for key, value in record.items():
-            label = f"{key} of {name!r}"
-            if key == "step":
-                record[key] = _fitted_count(label, value, param, copy=True)
-            elif key in slots and value is not None:
-                record[key] = self._fitted_array(label, value, param, copy=True)
-            elif isinstance(value, Tensor):
-                record[key] = value.to(param.device, copy=True)
+        if "step" in record:
+            record["step"] = _fitted_count(f"step of {name!r}", record["step"], param, copy=True)
+        for key, form in forms.items():
+            if record.get(key) is not None:
+                _check_array(f"{key} of {name!r}", record[key], form)
         return record
 
-    def _fitted_array(self, label: str, value: Any, param: Tensor, *, copy: bool = False) -> Tensor:
-        """An array of state, dense, on the parameter's device and in its work dtype."""
-        shape, dtype = param.shape[self._state_axes], state_dtype(param)
-        if not (isinstance(value, Tensor) and value.is_floating_point() and value.shape == shape):
-            raise CheckpointError(
-                f"{label} must be a float tensor of shape {tuple(shape)}, got {_described(value)}"
-            )
-        check_plain(label, value)
-        is_dense = value.layout is torch.strided
-        if not copy and is_dense and value.dtype is dtype and value.device == param.device:
-            return value
-        # The kernels are fastest on state that is laid out as its parameter is.
-        like = param if shape == param.shape else param.new_empty(shape)
-        # torch's SGD keeps a sparse buffer for sparse gradients.
-        return torch.empty_like(like, dtype=dtype).copy_(value.detach().to_dense())
+    def _own_state(self) -> None:
+        for group in self.param_groups:
+            for param in filter(self.state.get, group["params"]):
+                record = self.state[param]
+                forms = self._saved_forms(group, param, record)
+                for key in [key for key in record if isinstance(record[key], Tensor)]:
+                    if key in forms:
+                        record[key] = _fitted_array(record[key], forms[key], param, copy=True)
+                    elif key != "step":
+                        record[key] = record[key].to(param.device, copy=True)
+                self.state[param] = self._converted(group, param, record)
+
+
+def _check_array(label: str, value: Any, form: Form) -> None:
+    is_float = form.dtype in FLOATS
+    if not (
+        isinstance(value, Tensor)
+        and (value.is_floating_point() if is_float else dtype_name(value) == form.dtype)
+        and value.shape == form.shape
+    ):
+        raise CheckpointError(
+            f"{label} must be a {'float' if is_float else form.dtype} tensor of shape "
+            f"{form.shape}, got {_described(value)}"
+        )
+    check_plain(label, value)
+
+
+def _fitted_array(value: Tensor, form: Form, param: Tensor, *, copy: bool = False) -> Tensor:
+    """A checked array of state, dense, on the parameter's device and in its form."""
+    dtype = getattr(torch, form.dtype)
+    is_laid_out = value.layout is torch.strided and (not form.in_c_order or value.is_contiguous())
+    if not copy and is_laid_out and value.dtype is dtype and value.device == param.device:
+        return value
+    # The kernels are fastest on state that is laid out as its parameter is.
+    if form.in_c_order:
+        fitted = param.new_empty(form.shape, dtype=dtype)
+    else:
+        fitted = torch.empty_like(param, dtype=dtype)
+    # torch's SGD keeps a sparse buffer for sparse gradients.
+    return fitted.copy_(value.detach().to_dense())
 
 
 def _new_count(param: Tensor, count: float = 0) -> Tensor:

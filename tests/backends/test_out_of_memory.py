@@ -77,6 +77,6 @@ def test_an_error_while_writing_says_what_it_has_left(monkeypatch, kind):
     def fail(*_):
         raise kind("out of memory")
 
-    monkeypatch.setattr(portable, "write_rows", fail)
+    monkeypatch.setattr(portable.elementwise, "write_rows", fail)
     with pytest.raises(kind, match="the step is half done"):
         ga.SGD(np.zeros(1)).step(np.ones(1))

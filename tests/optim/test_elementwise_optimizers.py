@@ -9,7 +9,7 @@ from hypothesis import settings as limits
 from hypothesis import strategies as st
 from layouts import LAYOUTS, laid_out
 from libraries import FLOATS, TOLERANCE, assert_close, assert_equal, dtype_of, host
-from optimizer_table import SETTINGS, every_option, reference
+from optimizer_table import MORE_SETTINGS, SETTINGS, every_option, reference
 
 import gradarray as ga
 
@@ -79,13 +79,14 @@ def test_long_runs_follow_torch_in_parameters_and_state(lib, name, settings, dty
         assert_close(state[slot], expected, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("name", SETTINGS)
+@pytest.mark.parametrize("name", [*SETTINGS, *MORE_SETTINGS, "Adafactor", "Muon"])
 def test_arguments_are_torchs(name):
     def arguments(cls, left_out):
         found = inspect.signature(cls).parameters.values()
         return [(p.name, p.default) for p in found if p.name not in left_out]
 
-    assert arguments(getattr(ga, name), ("stochastic_rounding", "seed")) == arguments(
+    own = "stochastic_rounding", "seed", "master_weights", "state_dtype"
+    assert arguments(getattr(ga, name), own) == arguments(
         reference(name), ("foreach", "fused", "capturable", "differentiable")
     )
 

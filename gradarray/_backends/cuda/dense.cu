@@ -67,7 +67,7 @@ KERNEL dense_step(const DenseJob job) {
     __shared__ Shared of_block;
     if (threadIdx.x == 0) {
         double step = read_number(tensor.step, tensor.step_kind) + 1;
-        FUNCTION_OF(VARIANT, _prologue)(job.constants, job.lr, step, of_block.scalars);
+        FUNCTION_OF(VARIANT, _prologue)(job.constants, job.lr, step, nullptr, of_block.scalars);
         of_block.scale = Scale<real>::of(factor_of(job.scaling), tensor.grad_kind);
         of_block.rounding = Rounding::of(tensor.param_kind, tensor.stream, step);
     }

@@ -46,7 +46,7 @@ def norm(arrays: Sequence[Array], order: float) -> Array:
 
 def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
     """Which targets the kernel can walk as flat memory. It trusts these checks with its writes."""
-    if variant_of(rule) is None:
+    if variant_of(rule) is None or targets.numbers or not targets.is_plain:
         return [False] * len(grads)
     shapes, devices, dtypes = _described(targets.params)
     wanted = shapes, devices, list(map(work_dtype, dtypes))

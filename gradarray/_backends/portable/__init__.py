@@ -2,21 +2,19 @@
 
 import dataclasses
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ..._arrays import Array, Library, dtype_name, library_of, work_dtype
+from ..._arrays import Array, dtype_name, library_of
 from ..arithmetic import array_norm, combine_norms
 from ..interface import DenseBatch, GroupedRows, Number, RowAdagradWork, Rule, Scaling, Targets
-from ..rounding import Noise, narrowed
 from ..row_indices import check_row_indices
 from ..scratch import blocks, is_large, reserve
 from .activations import PortableActivations
+from .elementwise import update_rows
 from .lbfgs import PortableVectors
 from .row_adagrad import row_adagrad
-from .rows import kept_rows, read_rows, scaled_gradient, unless_skipped, write_rows
+from .rows import kept_rows
 
 # Infinities and NaN are part of the contract, so NumPy must not warn (or raise) halfway through.
 _quiet = np.errstate(all="ignore")
@@ -90,25 +88,7 @@ class PortableBackend(PortableActivations):
         index: int,
         rows: GroupedRows,
     ) -> None:
-        lists = [targets.params, *targets.states]
-        arrays, grad = [each[index] for each in lists], rows.values
-        library = library_of(grad)
-        step = targets.steps[index] + 1
-        noise = Noise(targets.streams[index], step, rows.indices) if targets.streams else None
-        update = partial(_update, rule, lr, scaling, step)
-        if not is_large(grad):
-            for each, array in zip(lists, update(arrays, grad, rows.indices, noise), strict=True):
-                each[index] = array
-        else:
-            for block, indices in blocks(rows):
-                noise = noise and noise._replace(rows=indices)
-                if rows.indices is None:
-                    views = [library.detach(array)[block, ...] for array in arrays]
-                    update(views, grad[block, ...], None, noise)
-                else:
-                    update(arrays, grad[block, ...], indices, noise)
-        step = unless_skipped(scaling, step, targets.steps[index])
-        targets.steps[index] = library.assign(targets.steps[index], step)
+        update_rows(rule, lr, scaling, targets, index, rows)
 
     @_quiet
     def row_adagrad(self, work: RowAdagradWork, scaling: Scaling) -> None:
@@ -127,40 +107,6 @@ class PortableBackend(PortableActivations):
             )
             row_adagrad(part, scaling)
         library.assign(work.step, part.step)
-
-
-class _Namespace:
-    """A library's Array API, in the forms that never wait for a device."""
-
-    def __init__(self, library: Library) -> None:
-        self._library, self.sign = library, library.sign
-
-    def __getattr__(self, name: str) -> Any:
-        return self._library.function(name)
-
-
-def _update(
-    rule: Rule,
-    lr: float,
-    scaling: Scaling,
-    step: Array,
-    arrays: Sequence[Array],
-    grad: Array,
-    indices: Array | None,
-    noise: Noise | None,
-) -> list[Array]:
-    """Apply a rule to a parameter and its state. All is computed before anything is written."""
-    library = library_of(grad)
-    work = work_dtype(dtype_name(arrays[0]))
-    grad = scaled_gradient(grad, scaling.factor, work)
-    old = [read_rows(array, indices) for array in arrays]
-    wide = [library.astype(array, work) for array in old]
-    updated = rule.apply(_Namespace(library), lr, library.astype(step, work), wide, grad)
-    new = [
-        unless_skipped(scaling, narrowed(after, dtype_name(before), noise), before)
-        for before, after in zip(old, updated, strict=True)
-    ]
-    return [write_rows(array, indices, rows) for array, rows in zip(arrays, new, strict=True)]
 
 
 PORTABLE = PortableBackend()

@@ -29,7 +29,7 @@ class _Batch:
 
 
 class TorchBackend(PortableBackend):
-    """Rows are handled as in the portable backend, which for torch means its index operations.
+    """Rows, master weights and small state are handled as in the portable backend.
 
     Norms are 0-d tensors even on the CPU, so that tests there take the paths of a device.
     """
@@ -54,7 +54,7 @@ class TorchBackend(PortableBackend):
         return norms[0] if norms else torch.zeros((), dtype=widest, device=device)
 
     def bind(self, targets: Targets, grads: Sequence[Array | None]) -> DenseBatch:
-        return _Batch(targets, grads)
+        return _Batch(targets, grads) if targets.is_plain else super().bind(targets, grads)
 
 
 def _norm(tensors: Sequence[Tensor], order: float, widest: torch.dtype) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..._arrays import HALVES, dtype_name, library_of, work_dtype
 from ..arithmetic import FLOAT32_NORMALS
 from ..interface import Number, Rule, Scaling, Targets
+from ..portable.rows import unless_skipped
 from ..rounding import Noise, narrowed
 from ..survey import column, shared_orders
 from .lists import LIST_NAMESPACE, TensorList, copy_if
@@ -28,14 +29,18 @@ class _Piece(NamedTuple):
     step: Tensor
     stream: int | None
     state: tuple[Tensor, ...]
+    numbers: tuple[Tensor, ...]
     first_row: int | None = None
 
 
 def update(rule: Rule, lr: float, scaling: Scaling, targets: Targets, grads: list[Tensor]) -> None:
     """Step targets that all have a gradient."""
     streams = targets.streams or itertools.repeat(None)
-    states = zip(*targets.states, strict=True) if targets.states else itertools.repeat(())
-    whole = map(_Piece, targets.params, grads, targets.steps, streams, states)
+    states, numbers = (
+        zip(*lists, strict=True) if lists else itertools.repeat(())
+        for lists in (targets.states, targets.numbers)
+    )
+    whole = map(_Piece, targets.params, grads, targets.steps, streams, states, numbers)
     pieces = [part for piece in whole for part in _split(piece)]
     params, parts = column(pieces, "param"), column(pieces, "grad")
     orders = shared_orders(params, parts, *zip(*column(pieces, "state"), strict=True))
@@ -47,11 +52,20 @@ def update(rule: Rule, lr: float, scaling: Scaling, targets: Targets, grads: lis
     for (_, _, lined_up), group in groups.items():
         for place in chunks(column(group, "param")):
             _update_chunk(rule, lr, scaling, group[place], lined_up)
+    if targets.numbers:
+        _advance_numbers(rule, lr, scaling, targets)
     if scaling.finite is None:
         torch._foreach_add_(targets.steps, 1)
     else:
         taken = scaling.finite.to(targets.steps[0].dtype)
         torch._foreach_add_(targets.steps, [taken] * len(grads))
+
+
+def _advance_numbers(rule: Rule, lr: float, scaling: Scaling, targets: Targets) -> None:
+    old = [torch.stack(each) for each in targets.numbers]
+    new = rule.advance(LIST_NAMESPACE, lr, (torch.stack(targets.steps) + 1).to(old[0].dtype), old)
+    for each, before, after in zip(targets.numbers, old, new, strict=True):
+        torch._foreach_copy_(each, unless_skipped(scaling, after, before).unbind())
 
 
 def chunks(tensors: Sequence[Tensor]) -> Iterator[slice]:
@@ -71,7 +85,7 @@ def _split(piece: _Piece) -> list[_Piece]:
     rows = max(1, CHUNK_ELEMENTS * len(piece.param) // size)
     splits = (tensor.detach().split(rows) for tensor in (piece.param, piece.grad, *piece.state))
     return [
-        _Piece(param, grad, piece.step, piece.stream, tuple(state), index * rows)
+        _Piece(param, grad, piece.step, piece.stream, tuple(state), piece.numbers, index * rows)
         for index, (param, grad, *state) in enumerate(zip(*splits, strict=True))
     ]
 
@@ -93,7 +107,8 @@ def _update_chunk(
     if is_adam and lined_up and steps.device.type in _FUSED_DEVICES:
         _fused_adam(rule, lr, scaling.finite, steps, wide, grads, states)
     else:
-        _apply_rule(rule, lr, scaling.finite, steps, wide, grads, states)
+        numbers = [torch.stack(each) for each in zip(*column(pieces, "numbers"), strict=True)]
+        _apply_rule(rule, lr, scaling.finite, steps, wide, grads, states, numbers)
     if dtype not in HALVES:
         return
     if pieces[0].stream is not None:
@@ -151,9 +166,11 @@ def _apply_rule(
     params: list[Tensor],
     grads: list[Tensor],
     states: list[list[Tensor]],
+    numbers: list[Tensor],
 ) -> None:
-    lists = list(map(TensorList, (params, *states)))
-    updated = rule.apply(LIST_NAMESPACE, lr, steps.to(params[0].dtype), lists, TensorList(grads))
+    dtype = params[0].dtype
+    lists = [*map(TensorList, (params, *states)), *(each.to(dtype) for each in numbers)]
+    updated = rule.apply(LIST_NAMESPACE, lr, steps.to(dtype), lists, TensorList(grads))
     for old, new in zip((params, *states), updated, strict=True):
         if finite is None:
             torch._foreach_copy_(old, new.tensors)

@@ -7,60 +7,53 @@ include "tiles.pxi"
 include "rows.pxi"
 include "scaling.pxi"
 include "rules.pxi"
+include "storage.pxi"
+include "targets.pxi"
 
 cdef enum:
-    MAX_WRITTEN = 1 + MAX_SLOTS
-
-cdef struct Progress:
-    # What one parameter needs beside its arrays.
-    double scalars[MAX_SCALARS]  # from the prologue; floats, unless the parameter is float64
-    Scale scale
-    bint stochastic
-    uint32_t key
-
-
-cdef Progress advance(
-    const Rule* rule, const View* counter, ElementType param, ElementType gradient, int64_t stream
-) noexcept nogil:
-    """Count a step. A negative `stream` means rounding to nearest."""
-    cdef Progress progress
-    cdef double step = read_number(counter, counter.data) + 1
-    write_number(counter, counter.data, step)
-    if param == FLOAT64:
-        rule.variant.double_prologue(rule.constants, rule.lr, step, progress.scalars)
-    else:
-        rule.variant.float_prologue(rule.constants, rule.lr, step, <float*>progress.scalars)
-    progress.scale = split_scale(rule.factor, param, gradient)
-    progress.stochastic = stream >= 0 and (param == FLOAT16 or param == BFLOAT16)
-    progress.key = noise_key(stream, step)
-    return progress
+    # The parameter, its state, and its master copy.
+    MAX_WRITTEN = 2 + MAX_SLOTS
+    SHORT_TILE = 256
 
 
 cdef inline void update_tile(
-    const Rule* rule, const Progress* progress, const View* flats, char** bases, int written,
+    const Rule* rule, const Progress* progress, const View* flats, char** bases,
     int64_t start, int64_t count, int64_t first_index, const real* grad, real* buffers,
 ) noexcept nogil:
-    """Update one tile of a parameter (`flats[0]`) and of its state (the rest)."""
+    """Update one tile of a parameter (`flats[0]`), its state and its master copy (the last)."""
     cdef real* tiles[MAX_WRITTEN]
-    cdef int i
+    cdef real* param
+    cdef int i, last = 1 + rule.variant.slots
     cdef real scale = <real>progress.scale.in_loop
-    for i in range(written):
-        tiles[i] = load(&flats[i], bases[i], start, count, 1, buffers + i * TILE)
+    cdef bint is_small = progress.small.itemsize != 0
+    for i in range(last):
+        tiles[i] = buffers + i * TILE
+        if i == 0 or not is_small:
+            tiles[i] = load(&flats[i], bases[i], start, count, 1, tiles[i])
+    if is_small:
+        read_small(&progress.small, first_index, count, tiles + 1)
     if real is double:
         rule.variant.double_loop(progress.scalars, scale, grad, tiles, count)
     else:
+        if progress.has_master:
+            param = tiles[0]
+            tiles[0] = load(&flats[last], bases[last], start, count, 1, buffers + last * TILE)
+            refresh_master(tiles[0], param, count, flats[0].kind)
         rule.variant.float_loop(<const float*>progress.scalars, scale, grad, tiles, count)
-        if progress.stochastic:
+        if progress.has_master:
+            store(&flats[last], bases[last], start, count, tiles[0])
+        elif progress.stochastic:
             round_stochastically(tiles[0], count, flats[0].kind, progress.key, first_index)
-    for i in range(written):
+    for i in range(1 if is_small else last):
         store(&flats[i], bases[i], start, count, tiles[i])
+    if is_small:
+        write_small(&progress.small, first_index, count, tiles + 1)
 
 
 cdef struct DenseJob:
     Rule rule
-    int written
     int64_t count
-    const View* arrays[MAX_WRITTEN]  # the parameters, then each slot of state
+    const View* arrays[MAX_WRITTEN]  # the parameters, each slot of state, the master copies
     const View* grads
     Progress* progress
     int64_t* offsets  # of each gradient, and the end, when all are laid end to end
@@ -71,34 +64,30 @@ cdef class DenseBatch:
     """Parameters with their state and gradients, checked, for one step."""
 
     cdef readonly Views grads
-    cdef Views steps
-    cdef list written
-    cdef object streams
+    cdef Stored stored
 
     def update(self, rule, double lr, double factor):
         """False, with nothing changed, if the rule has no generated code."""
         cdef DenseJob job
         cdef Py_ssize_t i, count = self.grads.count
+        cdef Stored stored = self.stored
         cdef Views views
-        if not read_rule(rule, lr, factor, len(self.written) - 1, &job.rule):
+        if not read_rule(rule, lr, factor, len(stored.states), &job.rule):
             return False
-        job.written, job.count, job.grads = len(self.written), count, self.grads.items
-        for i, views in enumerate(self.written):
-            job.arrays[i] = views.items
+        job.count, job.grads = count, self.grads.items
+        for i, views in enumerate([stored.params, *stored.states, stored.masters]):
+            job.arrays[i] = NULL if views is None else views.items
         job.progress = <Progress*>PyMem_Malloc(count * sizeof(Progress))
         job.offsets = <int64_t*>PyMem_Malloc((count + 1) * sizeof(int64_t))
         try:
             if job.progress == NULL or job.offsets == NULL:
                 raise MemoryError()
-            (<Views>self.written[0]).mark_written(self.grads)
+            stored.params.mark_written(self.grads)
             job.offsets[0] = 0
             for i in range(count):
                 job.offsets[i + 1] = job.offsets[i] + job.grads[i].size
                 if job.grads[i].kind != ABSENT:
-                    job.progress[i] = advance(
-                        &job.rule, &self.steps.items[i], job.arrays[0][i].kind, job.grads[i].kind,
-                        -1 if self.streams is None else self.streams[i],
-                    )
+                    stored.advance(&job.rule, i, job.grads[i].kind, &job.progress[i])
             with nogil:
                 run_blocks(dense_block, &job, blocks_for(job.offsets[count], BLOCK),
                            count > 0 and job.arrays[0].is_tensor)
@@ -114,29 +103,22 @@ def bind(targets, grads):
     One that fits is a float array of the parameter's library and shape, in other memory.
     """
     cdef DenseBatch batch = DenseBatch.__new__(DenseBatch)
-    cdef Views views, params = Views(targets.params)
+    cdef Stored stored = stored_in(targets)
+    cdef const View* grad
     cdef Py_ssize_t i
-    cdef View* counter
-    if not params.complete:
+    if stored is None:
         return None
-    batch.grads, batch.steps = Views(grads), Views(targets.steps, True)
-    batch.written = [params] + [Views(slot, True) for slot in targets.states]
-    batch.streams = targets.streams
-    for views in (batch.grads, batch.steps, *batch.written):
-        if not views.complete or views.count != params.count:
+    batch.stored, batch.grads = stored, Views(grads)
+    if not batch.grads.complete or batch.grads.count != stored.params.count:
+        return None
+    for i in range(stored.params.count):
+        grad = &batch.grads.items[i]
+        if grad.kind != ABSENT and not (
+            is_float(grad) and grad.is_tensor == stored.params.items[i].is_tensor
+            and same_shape(grad, &stored.params.items[i]) and stored.fits(i)
+        ):
             return None
-    for i in range(params.count):
-        if batch.grads.items[i].kind == ABSENT:
-            continue
-        counter = &batch.steps.items[i]
-        if not (is_float(&batch.grads.items[i]) and counter.size == 1 and counter.itemsize >= 4
-                and batch.grads.items[i].is_tensor == params.items[i].is_tensor):
-            return None
-        for views in batch.written:
-            if not (is_float(&views.items[i]) and views.items[i].writable
-                    and same_shape(&views.items[i], &batch.grads.items[i])):
-                return None
-    return None if any_overlap(params, batch.grads) else batch
+    return None if any_overlap(stored.params, batch.grads) else batch
 
 
 cdef void dense_block(void* argument, int64_t block) noexcept nogil:
@@ -163,24 +145,44 @@ cdef void update_range(
     cdef char* bases[MAX_WRITTEN]
     cdef int order[MAX_AXES]
     cdef int* axes = NULL
-    cdef int i
+    cdef int i, written = 1 + job.rule.variant.slots + progress.has_master
     cdef int64_t count
+    # While a tile is being converted, memory would stand idle. So tiles are then short, and later
+    # ones are asked for meanwhile.
+    cdef int64_t longest = SHORT_TILE if progress.small.itemsize or progress.has_master else TILE
     # Noise belongs to an element's index, so stochastic rounding keeps the logical order.
-    if not progress.stochastic:
+    if not (progress.stochastic or progress.small.itemsize):
         axes = order
         memory_order(&job.arrays[0][index], axes)
     flatten(&job.grads[index], axes, 0, &gradient)
-    for i in range(job.written):
+    for i in range(written):
         flatten(&job.arrays[i][index], axes, 0, &flats[i])
         bases[i] = flats[i].data
+    # A block of codes is encoded as a whole, by the thread whose range holds its end.
+    start = block_start(&progress.small, start)
+    if stop < gradient.size:
+        stop = block_start(&progress.small, stop)
     while start < stop:
-        count = min(<int64_t>TILE, stop - start)
+        count = stop - start
+        if count > longest:
+            count = block_start(&progress.small, start + longest) - start
+        if longest < TILE:
+            prefetch_run(&gradient, start + 2 * longest, longest)
+            for i in range(written):
+                prefetch_run(&flats[i], start + 2 * longest, longest)
         update_tile(
-            &job.rule, progress, flats, bases, job.written, start, count, start,
+            &job.rule, progress, flats, bases, start, count, start,
             load(&gradient, gradient.data, start, count, progress.scale.on_load, buffers),
             buffers + TILE,
         )
         start += count
+
+
+cdef inline void prefetch_run(const View* flat, int64_t start, int64_t count) noexcept nogil:
+    cdef int64_t line
+    if flat.ndim == 1 and flat.strides[0] == flat.itemsize and start + count <= flat.size:
+        for line in range(count * flat.itemsize // CACHE_LINE):
+            ga_prefetch(flat.data + start * flat.itemsize + line * CACHE_LINE)
 
 
 cdef struct RowsJob:
@@ -195,25 +197,27 @@ cdef struct RowsJob:
 def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, grouped):
     """Apply a rule to the listed rows of the parameter at `index`. Returns as `update` does."""
     cdef RowsJob job
-    cdef Table counter
+    cdef Stored stored = stored_in(targets, slice(index, index + 1))
     cdef int i
-    arrays = [targets.params[index]] + [slot[index] for slot in targets.states]
-    if not read_rule(rule, lr, factor, len(arrays) - 1, &job.rule):
+    if stored is None or not read_rule(rule, lr, factor, len(stored.states), &job.rule):
         return False
+    if not stored.fits(0):
+        raise ValueError("the state does not match its parameter")
+    arrays = [targets.params[index]] + [slot[index] for slot in targets.states]
+    if targets.masters is not None and targets.masters[index] is not None:
+        arrays.append(targets.masters[index])
     job.written = len(arrays)
-    table_of(arrays[0], &job.tables[0], True)
-    cdef int64_t height = job.tables[0].height, width = job.tables[0].row.size
     for i in range(job.written):
-        matching_table(arrays[i], &job.tables[i], True, height, width)
+        table_of(arrays[i], &job.tables[i], False)
         job.flats[i] = job.tables[i].row
-    matching_table(targets.steps[index], &counter, True, 1, 1)
+    cdef int64_t height = job.tables[0].height, width = job.tables[0].row.size
+    # Such rows share blocks of codes, so they cannot be updated one by one.
+    if stored.scales and width < NARROWEST_ROW:
+        return False
     gradient_of(grouped, &job.gradient)
     check_gradient(&job.gradient, height, width)
     mark_written(arrays[0])
-    job.progress = advance(
-        &job.rule, &counter.row, job.flats[0].kind, job.gradient.values.row.kind,
-        -1 if targets.streams is None else targets.streams[index],
-    )
+    stored.advance(&job.rule, 0, job.gradient.values.row.kind, &job.progress)
     with nogil:
         run_blocks(rows_block, &job, blocks_for(job.gradient.groups, rows_per_block(width)),
                    job.flats[0].is_tensor)
@@ -243,7 +247,7 @@ cdef void update_groups(const RowsJob* job, int64_t block, real* buffers) noexce
             start = tile * TILE
             count = min(<int64_t>TILE, width - start)
             update_tile(
-                &job.rule, &job.progress, job.flats, bases, job.written, start, count,
+                &job.rule, &job.progress, job.flats, bases, start, count,
                 row * width + start,
                 load_group(&job.gradient, group, start, count, job.progress.scale.on_load, buffers),
                 buffers + TILE,

@@ -5,6 +5,7 @@ from libc.string cimport memset
 cdef extern from "rule_loops.h" nogil:
     enum:
         MAX_SLOTS
+        MAX_NUMBERS
         MAX_CONSTANTS
         MAX_SCALARS
         VARIANT_COUNT
@@ -14,8 +15,8 @@ cdef extern from "rule_loops.h" nogil:
         const char* rule
         int slots
         bint (*applies)(const double*) noexcept nogil
-        void (*float_prologue)(const double*, double, double, float*) noexcept nogil
-        void (*double_prologue)(const double*, double, double, double*) noexcept nogil
+        void (*float_prologue)(const double*, double, double, double*, float*) noexcept nogil
+        void (*double_prologue)(const double*, double, double, double*, double*) noexcept nogil
         void (*float_loop)(const float*, float, const float*, float**, int64_t) noexcept nogil
         void (*double_loop)(const double*, double, const double*, double**, int64_t) noexcept nogil
 
