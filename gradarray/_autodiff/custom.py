@@ -13,6 +13,7 @@ from .._ext.tape import Deferred
 from . import ops
 from .backward import Total
 from .graph import Flow, Memory, Node
+from .linearity import checked_linear
 from .primitive import record, value_at
 from .rules.lookup import Rows, checked_ids
 from .traced import Traced, is_float, library_for, map_parts, map_traced, plain
@@ -127,7 +128,7 @@ class custom_vjp:
         varying = [position for position in range(len(args)) if position not in self._constant]
         inputs = _by_position(args)
 
-        def pull_all(parts: dict[str, Array]) -> _Bundle:
+        def through_bwd(parts: dict[str, Array]) -> dict[str, Any]:
             def cotangent(name: str, y: Any) -> Any:
                 if not is_float(y):
                     return None
@@ -148,12 +149,13 @@ class custom_vjp:
                     "which is no leaf of its arguments"
                 )
             label = f"the gradient from {self._name} for argument"
-            return _Bundle(
-                {
-                    name: _own(f"{label} {name}", gradients[name], inputs[name], sparse)
-                    for name in nodes.keys() & gradients.keys()
-                }
-            )
+            return {
+                name: _own(f"{label} {name}", gradients[name], inputs[name], sparse)
+                for name in nodes.keys() & gradients.keys()
+            }
+
+        def pull_all(parts: dict[str, Array]) -> _Bundle:
+            return _Bundle(checked_linear(self._name, through_bwd, parts))
 
         # The results' gradients gather at one node, and the arguments' fan out from another.
         kind, borrowed = next(iter(nodes.values())).kind, Memory.BORROWED

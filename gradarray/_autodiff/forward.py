@@ -9,6 +9,7 @@ from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import InvalidArgumentError
 from . import ops
 from .leaves import Argument, densely
+from .linearity import in_forward_mode
 from .rules.helpers import arange_like
 from .traced import Traced, is_complex, is_float, plain, size_of
 from .transforms import as_gradient, vjp
@@ -33,7 +34,11 @@ def jvp(f: Callable[[Tree], Tree], x: Parameters | Tree, v: Tree) -> tuple[Tree,
     results = {n: r for n, r in named_leaves(y).items() if type(r) in _NUMBERS or is_float(r)}
 
     def pulled_back(cotangents: dict[str, Array]) -> dict[str, Array]:
-        found = named_leaves(pullback(map_leaves(lambda name, _: cotangents.get(name), y)))
+        token = in_forward_mode.set(True)
+        try:
+            found = named_leaves(pullback(map_leaves(lambda name, _: cotangents.get(name), y)))
+        finally:
+            in_forward_mode.reset(token)
         return {n: _where_moving(found[n], t) for n, t in tangents.items() if n in found}
 
     derivatives = {}

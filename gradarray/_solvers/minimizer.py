@@ -22,6 +22,7 @@ from .lbfgs.descent import Descent, Limits
 from .lbfgs.history import History
 from .lbfgs.iterate import Iterate
 from .packing import Packing, is_number, is_numbers, loss_as_float, split_pair
+from .pairs import PairPacking, packing_for
 from .result import Result, Stop
 
 
@@ -52,6 +53,7 @@ def minimize(
         fun: Called as `fun(x, *args)` with new arrays in the structure of `x0`. Returns the loss.
         x0: The start, which is not changed: an array or a tree. Integers and a flat list of
             numbers become float64. In a `Parameters`, frozen leaves stay fixed, as integers do.
+            A complex variable counts as two real ones, and has no bounds.
         args: Further arguments of `fun` and `jac`.
         jac: `None` to differentiate `fun`; `True` if `fun` returns `(loss, gradient)`; or a
             function, called like `fun`, that returns the gradient.
@@ -78,7 +80,9 @@ def minimize(
     limits = Limits.checked(tol, gtol, max_iter, max_eval, history_size)
     if not callable(fun) or not (callback is None or callable(callback)):
         raise InvalidArgumentError(f"fun and callback must be callable, got {fun!r}, {callback!r}")
-    packing = Packing(_start(x0))
+    packing = packing_for(x0, _start)
+    if isinstance(packing, PairPacking):
+        packing.check_bounds(bounds, lower, upper)
     box = box_for(packing, bounds, lower, upper)
     objective, args = with_gradient(fun, jac), args if isinstance(args, tuple) else (args,)
     after_iterations = None if callback is None else lambda r: callback(r) if r.nit else None

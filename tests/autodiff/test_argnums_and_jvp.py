@@ -150,3 +150,14 @@ def test_jvp_refuses_arbitrary_vectors():
 def test_bad_tangents(x, v, message):
     with pytest.raises(ga.InvalidArgumentError, match=message):
         ga.jvp(lambda x: x, x, v)
+
+
+def test_jvp_through_a_custom_backward_pass():
+    def with_bwd(bwd):
+        square = ga.custom_vjp(np.square)
+        square.defvjp(lambda x: (x * x, x), lambda x, g: (bwd(g) * 2 * x,))
+        return square
+
+    assert_close(ga.jvp(with_bwd(lambda g: g), A, B)[1], 2 * A * B)
+    with pytest.raises(ga.NotDifferentiableError, match="not linear"):
+        ga.jvp(with_bwd(lambda g: np.clip(g, -0.1, 0.1)), A, B)

@@ -24,23 +24,25 @@ _TAKE_COMPLEX = """
     abs absolute acos acosh add angle arccos arccosh arcsin arcsinh arctan arctanh around asin asinh
     atan atanh conj conj_physical conjugate cos cosh div divide exp exp2 expm1 imag log log10 log1p
     log2 mul multiply neg negative positive pow power real real_if_close reciprocal resolve_conj
-    rint round rsqrt sgn sign sin sinh sqrt square sub subtract tan tanh true_divide truediv where
-    view_as_real
+    rint round rsqrt sgn sign sin sinh sqrt square sub subtract tan tanh true_divide truediv
+    view_as_real where
 
-    add.reduce average cumprod cumsum cumulative_prod cumulative_sum diff mean nansum polyval prod
-    std sum trace var
+    add.accumulate add.reduce average cumprod cumsum cumulative_prod cumulative_sum diff ediff1d
+    mean multiply.accumulate multiply.reduce nancumprod nancumsum nanmean nanprod nansum polyadd
+    polyder polyint polysub polyval prod std sum trace trapezoid var
 
     adjoint bmm cholesky cross det dot eig eigh eigvals eigvalsh einsum inner inv kron linear matmul
-    matrix_norm matrix_power mm multi_dot mv norm outer pinv qr slogdet solve svd svdvals tensordot
-    vdot vecdot vector_norm
+    matrix_norm matrix_power matvec mm multi_dot mv norm normalize outer pinv qr slogdet solve svd
+    svdvals tensordot tensorinv tensorsolve vdot vecdot vector_norm
 
-    append array_split asarray astype atleast_1d atleast_2d broadcast_arrays broadcast_to cat
-    cdouble cfloat chunk clone column_stack concat concatenate contiguous copy detach diag diagonal
-    double expand expand_as expand_dims fill flatten flip fliplr flipud float from_dlpack full
-    full_like gather hstack index_select linspace masked_fill matrix_transpose meshgrid moveaxis
-    movedim pad permute permute_dims ravel repeat requires_grad reshape roll select setitem split
-    squeeze stack swapaxes t take take_along_axis tile to transpose tril triu type_as unbind
-    unsqueeze unstack view view_as vstack zero
+    append array_split asarray astype atleast_1d atleast_2d atleast_3d block broadcast_arrays
+    broadcast_to cat cdouble cfloat chunk clone column_stack compress concat concatenate contiguous
+    copy delete detach diag diagflat diagonal double dsplit dstack expand expand_as expand_dims
+    extract fill flatten flip fliplr flipud float from_dlpack full full_like gather hsplit hstack
+    index_add index_select insert linspace masked_fill matrix_transpose meshgrid moveaxis movedim
+    pad permute permute_dims ravel repeat requires_grad reshape resize roll rollaxis rot90 scatter
+    scatter_add select setitem split squeeze stack swapaxes t take take_along_axis tile to transpose
+    tril triu type_as unbind unsqueeze unstack view view_as vsplit vstack zero
 """
 
 
