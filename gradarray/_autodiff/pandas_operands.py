@@ -23,9 +23,16 @@ def is_pandas(value: Any) -> bool:
     return hasattr(type(value), "to_numpy") and hasattr(type(value), "__pandas_priority__")
 
 
-def _labels_met(traced: Traced) -> list[list[Any]]:
-    if getattr(_met, "level", None) != traced._last_node.level:
-        _met.level, _met.axes = traced._last_node.level, []
+def _is_latest(x: Traced) -> bool:
+    is_over = getattr(_met, "node", None) is not None and _met.node.edges is None
+    return getattr(_met, "level", None) == x._last_node.level and not is_over
+
+
+def _labels_met(x: Traced) -> list[list[Any]]:
+    if not _is_latest(x):
+        # Tapes share a level that is not a whole number, so their end shows only in their nodes.
+        node = x._last_node
+        _met.level, _met.axes, _met.node = node.level, [], None if node.level.is_integer() else node
     return _met.axes
 
 
@@ -76,7 +83,7 @@ def without_pandas(args: Any, kwargs: dict[str, Any], aligned: bool) -> tuple[An
 def check_method(name: str, args: Any, kwargs: dict[str, Any]) -> None:
     """Refuse a method whose defaults are not NumPy's, on what may stand for a pandas object."""
     x = args[0]
-    if getattr(_met, "level", None) != x._last_node.level:
+    if not _is_latest(x):
         return
     spread = name in ("std", "var") and "ddof" not in kwargs
     whole = name in ("sum", "mean", "prod", "max", "min", "std", "var", "cumsum", "cumprod")

@@ -1,9 +1,10 @@
 """The errors for calls that cannot be differentiated."""
 
 import inspect
+import itertools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -48,44 +49,45 @@ def _library_frames() -> list[FrameType]:
 
 def _public_name(frame: FrameType) -> tuple[str, str] | None:
     """The module and the name by which a frame's function is called, unless it is private."""
-    owner, name = frame.f_locals.get("self"), frame.f_code.co_name
-    if owner is not None:
-        kind = type(getattr(owner, "dist", owner))
-        # A distribution is an instance of a class such as norm_gen, and np.r_ of RClass.
-        title = kind.__name__.removesuffix("_gen").removesuffix("_frozen")
-        if title in ("RClass", "CClass"):
-            return "numpy", f"{title[0].lower()}_"
-        module, dotted = kind.__module__, f"{title}.{name}"
-    else:
-        module, dotted = frame.f_globals["__name__"], name
-    parts = module.split(".")
-    for public in (parts[0], ".".join(parts[:2])):
-        found = getattr(sys.modules.get(public), dotted.partition(".")[0], None)
-        if callable(found) and "._" not in f".{public}.{dotted}".replace(".__", "."):
-            return public, dotted
-    return None
+    if (owner := frame.f_locals.get("self")) is None:
+        # A decorator's frame holds the function that it wraps.
+        wrapped = filter(inspect.isfunction, frame.f_locals.values())
+        names = [(frame.f_globals["__name__"], frame.f_code.co_name)]
+        names += [(function.__module__, function.__name__) for function in wrapped]
+        found = ((module, name) for inner, name in names for module in _exporters(inner, name))
+        return next((pair for pair in found if _runs(frame, *pair)), None)
+    # A distribution is an instance of a class such as norm_gen, and np.r_ is one of RClass.
+    kind = type(getattr(owner, "__dict__", {}).get("dist", owner))
+    title = re.sub("_gen$|_frozen$", "", kind.__name__)
+    title = {"RClass": "r_", "CClass": "c_"}.get(title, title)
+    method = re.sub(r"\.__(call|init|getitem)__", "", f".{frame.f_code.co_name}")
+    module = next(_exporters(kind.__module__, title), None)
+    return None if module is None or re.match(r"\._[^_]", method) else (module, title + method)
 
 
-def _wrapped_name(frame: FrameType) -> tuple[str, str] | None:
-    """The same for a decorator's frame, which holds the function that it wraps."""
-    for function in filter(inspect.isfunction, frame.f_locals.values()):
-        module = ".".join(function.__module__.split(".")[:2])
-        public = getattr(sys.modules.get(module), function.__name__, None)
-        if getattr(public, "__code__", None) is frame.f_code:
-            return module, function.__name__
-    return None
+def _exporters(module: str, name: str) -> Iterator[str]:
+    """The public packages above a module, and the module itself, that have the name."""
+    for package in itertools.accumulate(module.split("."), "{}.{}".format):
+        if "._" not in f"{package}.{name}" and name in vars(sys.modules.get(package, object)):
+            yield package
+
+
+def _runs(frame: FrameType, module: str, name: str) -> bool:
+    function = getattr(sys.modules[module], name)
+    return frame.f_code in (
+        getattr(f, "__code__", None) for f in (function, inspect.unwrap(function))
+    )
 
 
 def _within_library() -> NotDifferentiableError | None:
     """The refusal of the user's own call, if it was a library's code that met the traced array."""
-    names = (_wrapped_name(frame) or _public_name(frame) for frame in _library_frames())
-    if (found := next(filter(None, names), None)) is None:
+    if (found := next(filter(None, map(_public_name, _library_frames())), None)) is None:
         return None
     module, name = found
     head, _, method = name.partition(".")
     advice = _ADVICE
     if module == "pandas":
-        advice = "call .to_numpy() on the pandas operand first"
+        advice = "call .to_numpy() on the pandas object first, as in frame.to_numpy() @ x"
     elif head in REPLACED.get(module, "").split():
         methods = ("", *_DENSITIES, *_OTHER_METHODS.get(head, _TAILS))
         advice = f"write gradarray.{module}.{name} instead" if method in methods else advice

@@ -180,7 +180,7 @@ class Traced(Recorded):
         return self._value.__dlpack_device__()
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return spellings.namespace_for(self._last_node.kind.library)
+        return spellings.namespace_asked_by(sys._getframe(1), self._last_node.kind.library)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         caller = sys._getframe(1)

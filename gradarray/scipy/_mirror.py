@@ -1,7 +1,7 @@
 """How a module of this package stands in for SciPy's module of the same name."""
 
 import functools
-import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +9,8 @@ from .._autodiff.refusals import call_rule
 from .._autodiff.spellings.numpy_arrays import is_foreign
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_HAS_SCIPY = importlib.util.find_spec("scipy") is not None
 
 
 def original(module: str, name: str) -> Any:
@@ -24,7 +26,7 @@ def mirrored(rule: Function) -> Function:
 
     @functools.wraps(rule)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if not is_foreign((*args, *kwargs.values())):
+        if _HAS_SCIPY and not is_foreign((*args, *kwargs.values())):
             return original(module, name)(*args, **kwargs)
         return call_rule(f"{module}.{name}", rule, args, kwargs)
 

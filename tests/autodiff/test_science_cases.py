@@ -1,10 +1,13 @@
 """Each case of `science_cases` against its library's value, and differences to second order."""
 
+import re
+import sys
+
 import numpy as np
 import pytest
 from device_counts import needs_gpu
 from libraries import NUMPY, TORCH, Lib, dtype_of, host
-from science_cases import CASES
+from science_cases import CASES, find
 
 import gradarray as ga
 
@@ -109,7 +112,30 @@ def test_scipy_on_torch(case):
     assert_as_on_numpy(case, TORCH, 1e-5 if case.name[-2:] in "j0 j1 y0 y1" else 1e-8)
 
 
+# CuPy lacks these functions and methods, and this case of bincount has NumPy's bins.
+NOT_IN_CUPY = re.compile(
+    r"\.([jyik]ve?|[jk]n|erfi|dawsn|ndtri_exp|betainccinv|sqrtm|solve_banded|solve_sylvester)\b"
+    r"|quantile-[67]|bincount$"
+)
+
+
 @needs_gpu
-@each([case for case in CASES if case.library == "numpy"])
+@each([case for case in CASES if case.library == "numpy" and not NOT_IN_CUPY.search(case.name)])
 def test_on_cupy(case):
-    assert_as_on_numpy(case, Lib("cupy"), 1e-8)
+    try:
+        assert_as_on_numpy(case, Lib("cupy"), 1e-8)
+    except Exception as error:
+        # A stand-in for the GPU lacks many of CUDA's mathematical functions, and its LU solver.
+        is_lacking = type(error).__name__ == "CompileException" or "expm" in case.name
+        if is_lacking and "cupy_on_cpu" in sys.modules:
+            pytest.skip("needs a real GPU")
+        raise
+
+
+@needs_gpu
+@pytest.mark.parametrize("name", ["erf", "gammaln", "digamma", "ndtr", "expit"])
+def test_cupy_special_functions_take_traced_arrays(name):
+    ours, theirs = (find(f"scipy.special.{name}", prefix) for prefix in ("cupyx.", ""))
+    x = np.array([0.4, 1.7])
+    expected = ga.grad(lambda x: theirs(x).sum())(x)
+    assert_alike([ga.grad(lambda x: ours(x).sum())(Lib("cupy").array(x))], [expected], 1e-12)

@@ -157,7 +157,8 @@ def _evaluated(*operands: Any, family: Family, method: str, label: str) -> Array
     x, loc, scale, *shapes = as_floats(label, *operands)
     values = list(map(plain, shapes))
     allowed = [family.allows(*values)] if family.allows else [shape > 0 for shape in values]
-    scale = nan_if(~functools.reduce(operator.and_, allowed, scale > 0), scale)
+    invalid = ~functools.reduce(operator.and_, allowed, scale > 0)
+    scale, *shapes = (nan_if(invalid, parameter) for parameter in (scale, *shapes))
     x = (x - loc) / scale
     high = family.high
     end = shapes[family.shapes.split().index(high)] if isinstance(high, str) else high

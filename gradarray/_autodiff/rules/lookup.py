@@ -13,6 +13,7 @@ from ..._ext.tape import Deferred
 from .. import ops
 from ..backward import Total
 from ..graph import Flow, Memory
+from ..pandas_operands import as_numpy, is_pandas
 from ..primitive import Primitive
 from ..traced import Traced, library_for, plain
 from .scatter import RowIndex, Scattered
@@ -27,7 +28,7 @@ class Ids(NamedTuple):
 
 
 def checked_ids(name: str, ids: Any, like: Array, height: int, padding: int | None) -> Ids:
-    library, ids = library_for(like), plain(ids)
+    library, ids = library_for(like), as_numpy(ids, ()) if is_pandas(ids) else plain(ids)
     if isinstance(ids, int | np.integer | list | tuple | range):
         listed = listed_indices(ids)
         shape, flat = listed.shape, as_row_indices(listed.ravel().tolist(), plain(like))

@@ -1,7 +1,7 @@
 """The libraries' own names for the rules, and the protocols by which they hand a call over."""
 
 from .. import ops  # noqa: F401 (first, since the tables of names are built from it)
-from .namespace import array_namespace, namespace_for
+from .namespace import array_namespace, namespace_asked_by
 from .protocols import attribute, call_cupy, call_numpy, call_torch, call_ufunc
 
 __all__ = [
@@ -11,5 +11,5 @@ __all__ = [
     "call_numpy",
     "call_torch",
     "call_ufunc",
-    "namespace_for",
+    "namespace_asked_by",
 ]

@@ -3,13 +3,17 @@
 import functools
 import inspect
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
+
+import numpy as np
 
 from ..._arrays import Library, find_library
 from ..._errors import InvalidArgumentError
 from .. import ops
+from ..pandas_operands import is_pandas, without_pandas
 from ..rules.helpers import standard_namespace
-from ..traced import holds_traced, library_for
+from ..traced import Traced, holds_traced, library_for
 from ..writes import template_of
 from . import numpy_names, protocols, torch_names
 
@@ -45,6 +49,7 @@ class Namespace:
         def function(*args: Any, **kwargs: Any) -> Any:
             if not (holds_traced(args) or holds_traced(tuple(kwargs.values()))):
                 return native(*args, **kwargs)
+            args, kwargs = without_pandas(args, kwargs, aligned=True)
             if rule is None:
                 return own(args, kwargs)
             return protocols.call(label, rule, imitated, args, kwargs)
@@ -63,6 +68,22 @@ def namespace_for(library: Library) -> Namespace:
     return Namespace(standard_namespace(library), ops, library)
 
 
+def namespace_asked_by(caller: FrameType, library: Library) -> Any:
+    """What `__array_namespace__` answers. With SCIPY_ARRAY_API=1, SciPy asks it too.
+
+    SciPy refuses a mix of namespaces, and calls its ufuncs only for its own NumPy namespace. In
+    those two cases it is given what it uses for plain arrays.
+    """
+    if caller.f_globals.get("__name__", "").startswith("scipy._lib."):
+        ask, arrays = caller.f_globals.get("array_namespace"), caller.f_locals.get("xs", ())
+        others = [x for x in arrays if type(x) is not Traced and hasattr(x, "shape")]
+        origin = caller.f_back and caller.f_back.f_back
+        is_ufunc = origin and origin.f_globals["__name__"].endswith("_support_alternative_backends")
+        if ask and (others or is_ufunc):
+            return ask(*others or [np.empty(0)])
+    return namespace_for(library)
+
+
 def array_namespace(*arrays: Any) -> Any:
     """The Array API namespace for any mix of traced and plain arrays of one library.
 
@@ -77,7 +98,7 @@ def array_namespace(*arrays: Any) -> Any:
     """
     library = library_for(*arrays)
     for array in map(template_of, arrays):
-        if array is None or isinstance(array, int | float | complex):
+        if array is None or isinstance(array, int | float | complex) or is_pandas(array):
             continue
         own = find_library(array)
         if own is None or not (own is library or own.is_scalar(array)):

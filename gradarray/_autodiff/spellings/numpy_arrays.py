@@ -9,7 +9,7 @@ from .. import ops
 from ..refusals import no_rule
 from ..rules.helpers import with_leading_axes
 from ..rules.scatter import copy_of
-from ..rules.shapes import as_arrays, contiguous, promoted
+from ..rules.shapes import as_own_arrays, contiguous, promoted
 from ..traced import Traced, library_for
 from ..writes import template_of
 from . import numpy_shapes
@@ -56,8 +56,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
 
 
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    a = template_of(stacked(a)) if is_foreign(a) else np.asarray(a)
-    fill_value = as_arrays([a, stacked(fill_value)])[1]
+    a, fill_value = as_own_arrays([stacked(a), stacked(fill_value)])
     filled = full(a.shape if shape is None else shape, fill_value, dtype)
     return ops.astype(filled, a.dtype, copy=False) if dtype is None else filled
 
@@ -67,5 +66,7 @@ def joined(joiner: Any, items: tuple[Any, ...]) -> Array:
     directives = [item for item in items[:1] if isinstance(item, str)]
     if directives in (["r"], ["c"]):
         raise no_rule("r_ or c_ with a directive for np.matrix")
-    parts = [np.r_[x] if isinstance(x, slice) else stacked(x) for x in items[len(directives) :]]
+    parts = [
+        np.r_[x].tolist() if isinstance(x, slice) else stacked(x) for x in items[len(directives) :]
+    ]
     return numpy_shapes.rearranged(lambda *places: joiner[(*directives, *places)], promoted(parts))

@@ -11,7 +11,7 @@ import numpy as np
 from ..._arrays import Array, dtype_name, is_integer
 from ..._errors import InvalidArgumentError
 from .. import ops
-from ..primitive import in_work_dtype
+from ..primitive import in_one_library, in_work_dtype
 from ..rules import order_statistics, softmax
 from ..rules.formulas import as_floats, checked, in_float64, nan_if, refuse_complex
 from ..rules.helpers import Axis, chain, with_leading_axes
@@ -157,7 +157,7 @@ def cov(
 
 
 def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
-    bins, weights = as_arrays([x, weights])
+    bins, weights = in_one_library([x, weights])
     if dtype_name(plain(bins)) != "bool" and not is_integer(dtype_name(plain(bins))):
         raise InvalidArgumentError(f"bincount takes integer bins, got {bins.dtype}")
     if bins.ndim != 1 or bins.shape != weights.shape:
