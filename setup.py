@@ -18,6 +18,7 @@ FLAGS = [
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-strict-aliasing",
+    "-fwrapv",
     "-Wno-unused-function",
     "-Werror=incompatible-pointer-types",  # as it is by default from GCC 14
     "-pthread",
@@ -36,7 +37,7 @@ if sysconfig.get_platform().endswith("x86_64") and "arm64" not in os.environ.get
     instruction_sets["_avx2"] = ["-mavx2", "-mfma", "-mf16c"]
 
 
-def extensions(folder, suffix="", flags=()):
+def extensions(folder, suffix="", flags=(), pattern="*.pyx"):
     modules = [
         Extension(
             ".".join(source.with_suffix("").parts) + suffix,
@@ -51,7 +52,7 @@ def extensions(folder, suffix="", flags=()):
             extra_link_args=["-pthread"],
             libraries=["m"],
         )
-        for source in sorted(folder.glob("*.pyx"))
+        for source in sorted(folder.glob(pattern))
     ]
     return cythonize(modules, build_dir=f"build/cython{suffix}", compiler_directives=DIRECTIVES)
 
@@ -59,5 +60,9 @@ def extensions(folder, suffix="", flags=()):
 ext_modules = extensions(EXT)
 for suffix, flags in instruction_sets.items():
     ext_modules += extensions(EXT / "kernels", suffix, flags)
+if "_avx2" in instruction_sets:
+    wide = [f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")] + ["-mprefer-vector-width=512"]
+    flags = [*instruction_sets["_avx2"], *wide]
+    ext_modules += extensions(EXT / "kernels", "_avx512", flags, "executor.pyx")
 
 setup(ext_modules=ext_modules, options={"build_ext": {"parallel": os.cpu_count()}})

@@ -14,6 +14,7 @@ from ._containers.sparse import SparseRows as SparseRows
 from ._errors import CheckpointError as CheckpointError
 from ._errors import GradArrayError as GradArrayError
 from ._errors import GradientMismatchError as GradientMismatchError
+from ._errors import ImpureFunctionError as ImpureFunctionError
 from ._errors import InvalidArgumentError as InvalidArgumentError
 from ._errors import InvalidDTypeError as InvalidDTypeError
 from ._errors import InvalidScalarError as InvalidScalarError
@@ -55,6 +56,7 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import vjp as vjp
     from ._checkpoint import load as load
     from ._checkpoint import save as save
+    from ._jit.function import jit as jit
     from ._optim.adadelta import Adadelta as Adadelta
     from ._optim.adafactor import Adafactor as Adafactor
     from ._optim.adagrad import Adagrad as Adagrad
@@ -86,6 +88,7 @@ else:
             gelu grad jvp log_softmax logsumexp relu remat sigmoid softmax softplus
             stop_gradient value_and_grad vjp""",
         "_checkpoint": "load save",
+        "_jit.function": "jit",
         "_optim.adadelta": "Adadelta",
         "_optim.adafactor": "Adafactor",
         "_optim.adagrad": "Adagrad",

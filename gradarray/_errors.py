@@ -49,6 +49,10 @@ class TapeConsumedError(GradArrayError, RuntimeError):
     """A recording was used after its backward pass had released it."""
 
 
+class ImpureFunctionError(GradArrayError, RuntimeError):
+    """A jitted function's result depends on random numbers or other state that it changes."""
+
+
 class CheckpointError(GradArrayError, ValueError):
     """A checkpoint or state dictionary is damaged, too new, or made for something else."""
 

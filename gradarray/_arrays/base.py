@@ -86,9 +86,11 @@ class Library:
     has_strides = False
     # torch's `is_grad_enabled`.
     grad_enabled: Callable[[], bool] | None = None
+    # Whether its arrays stand in for those of the library `real`, while a function is recorded.
+    records = False
 
     def __init__(self, xp: Any) -> None:
-        self.xp = xp
+        self.xp, self.real = xp, self
         self.name: str = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
         self._dtype_names: dict[Any, str] = {}
 
@@ -184,6 +186,18 @@ class Library:
     def is_mapped(self, x: Array) -> bool:
         """Whether the array lies in memory that another process may write unnoticed."""
         return False
+
+    def unchanging(self, array: Array) -> bool:
+        """Whether its values will stay as they are, whatever its owner does."""
+        return not self.mutable or self.is_scalar(array)
+
+    def admit(self, array: Array) -> Array:
+        """An array of `real`, as one of this library."""
+        return array
+
+    def recordable(self, forward: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of plain arrays, in a form that takes this library's."""
+        return forward
 
     def is_read_only(self, array: Array) -> bool:
         view = _dlpack_view(array) if self.mutable and self.on_host(array) else None

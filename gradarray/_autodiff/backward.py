@@ -130,7 +130,7 @@ def run_backward(
     with np.errstate(all="ignore"):
         if not any(node.selective for node, _ in seeds):
             leaves, fingerprints, visited = run(release, None)
-        elif any(node.kind.nested or not node.kind.library.on_host(plain(g)) for node, g in seeds):
+        elif any(node.kind.nested or _on_a_device(node, g) for node, g in seeds):
             # A device is not waited for, and an outer derivative may be NaN where this one is not.
             leaves, fingerprints, visited = run(release, follow)
         else:
@@ -151,7 +151,12 @@ def run_backward(
 def _all_finite(totals: Iterable[Total], retained: Iterable[Entry]) -> bool:
     parts = [part for total in totals for part in (total.value, *(total.rows or ()))]
     arrays = (plain(x) for part in (*parts, *retained) if part is not None for x in floats_of(part))
-    return all(math.isfinite(library_of(x).checksum(x)) for x in arrays)
+    # One test, so that a recording has one guard.
+    return bool(abs(sum(library_of(x).checksum(x) for x in arrays)) < math.inf)
+
+
+def _on_a_device(node: Node, g: Array) -> bool:
+    return not (node.kind.library.records or node.kind.library.on_host(plain(g)))
 
 
 def released_error() -> TapeConsumedError:

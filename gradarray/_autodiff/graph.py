@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._arrays import COMPLEXES, HALVES, INEXACT, NUMPY, Library, work_dtype
+from .._arrays import COMPLEXES, HALVES, INEXACT, Library, work_dtype
 from .._errors import NotDifferentiableError
 from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
@@ -52,8 +52,9 @@ class Kind(KindFields):
         self.ordinary = not (self.half or nested or weak or self.is_complex)
 
 
-WEAK = {nested: Kind(NUMPY, "float64", nested, weak=True) for nested in (False, True)}
-WEAK_COMPLEX = {nested: Kind(NUMPY, "complex128", nested, weak=True) for nested in (False, True)}
+@functools.cache
+def weak_kind(library: Library, nested: bool, name: str) -> Kind:
+    return Kind(library, name, nested, weak=True)
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
 from .._errors import InvalidArgumentError
+from .._program.active import active, is_python_float
 from . import ops
 from .backward import Total
 from .graph import Flow, Memory, Node
@@ -119,6 +120,9 @@ def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
 def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
     value: Array
     weak, fingerprint = False, None
+    if (recorder := active.get()) is not None and type(source) is not Traced:
+        # Its gradient may depend on the recording's inputs.
+        source = recorder.own(source)
     if type(source) is np.ndarray and source.nbytes <= COPIED_BYTES and source.flags.forc:
         value = source.copy("A")
     elif type(source) is Traced:
@@ -127,6 +131,8 @@ def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
         value, weak = np.float64(source), True
     elif type(source) is complex:
         value, weak = np.complex128(source), True
+    elif is_python_float(source):
+        value, weak = library_of(source).astype(source, "float64")[()], True
     else:
         refuse_matrix(source)
         value, fingerprint = _protected_leaf(name, source, lock_free)
@@ -142,7 +148,9 @@ def _protected_leaf(name: str, source: Array, lock_free: bool) -> tuple[Array, F
     if library.is_scalar(source) or not library.mutable:
         return source, None
     value = library.detach(source)
-    if is_small(value, library):
+    if library.unchanging(value):
+        return value, None
+    if library.records or is_small(value, library):
         return private_copy(value, library), None
     if lock_free and library.is_mapped(value):
         return value, None

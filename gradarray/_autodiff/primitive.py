@@ -10,8 +10,9 @@ import numpy as np
 from .._arrays import HALVES, INEXACT, NUMPY, Array, Library, find_library
 from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
 from .._ext.tape import Operation, Structured
+from .._program.active import example_of
 from . import ops
-from .graph import WEAK, WEAK_COMPLEX, Edges, Flow, Kind, Memory, Node, Pull, kind_for
+from .graph import Edges, Flow, Kind, Memory, Node, Pull, kind_for, weak_kind
 from .pandas_operands import as_numpy, is_pandas
 from .refusals import no_complex_rule
 from .traced import Traced, holds_traced, is_complex, library_for, snapshot
@@ -60,6 +61,7 @@ class Primitive(Operation):
     def _forward(self, library: Library) -> Callable[..., Any]:
         forward = self._name_or_function
         found = library.function(forward) if isinstance(forward, str) else forward
+        found = library.recordable(found)
         return self.forward_in.setdefault(library, found)
 
     def _forward_for(self, *operands: Any) -> Callable[..., Any]:
@@ -174,8 +176,8 @@ def kind_of(value: Array, weak: bool = False) -> Kind:
     nested = type(value) is Traced
     library = value._node.kind.library if nested else find_library(value) or NUMPY
     name = library.dtype_name(value.dtype)
-    if weak and library is NUMPY and name in ("float64", "complex128") and not value.shape:
-        return (WEAK if name == "float64" else WEAK_COMPLEX)[nested]
+    if weak and library.real is NUMPY and name in ("float64", "complex128") and not value.shape:
+        return weak_kind(library, nested, name)
     return kind_for(library, name, nested)
 
 
@@ -236,6 +238,8 @@ def _adapted(operand: Any, library: Library, like: Array) -> Any:
     if _is_weak(operand):
         return operand if like is None else ops.adopt(operand, like)
     own = _library_if_array(operand)
+    if library.records and own is library.real and type(operand) is not Traced:
+        operand, own = library.admit(operand), library
     if own is library:
         refuse_matrix(operand)
         return operand if type(operand) is Traced else library.detach(operand)
@@ -296,4 +300,6 @@ def _is_half(value: Any) -> bool:
 
 
 def _is_weak(value: Any) -> bool:
-    return value._last_node.kind.weak if type(value) is Traced else type(value) in _NUMBERS
+    if type(value) is Traced:
+        return value._last_node.kind.weak
+    return type(example_of(value)) in _NUMBERS

@@ -12,10 +12,11 @@ from contextlib import nullcontext
 from types import CellType, FunctionType
 from typing import Any, TypeVar
 
+from .._arrays import NUMPY
 from .._errors import InvalidArgumentError
 from .._ext.tape import Deferred, propagate
 from .backward import Total
-from .graph import WEAK, Flow, Memory, Node
+from .graph import Flow, Memory, Node, weak_kind
 from .reach import Relay, follow, pass_reach
 from .rules.helpers import identity
 from .summaries import Summarised, Summary
@@ -182,7 +183,7 @@ def _end_like(node: Node) -> Node:
 
 def _next_order() -> int:
     """Nodes made from now on have a lower order than this."""
-    order: int = Node(0, WEAK[False], (), (), Memory.BORROWED, Flow.LINEAR).order
+    order: int = Node(0, weak_kind(NUMPY, False, "float64"), (), (), Memory.BORROWED, Flow.LINEAR).order
     return order
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._arrays import INEXACT, NUMPY, Array, Library, find_library
 from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
+from .._program.active import active, is_sparse_product
 from . import ops, spellings
 from .refusals import no_rule, would_drop
 
@@ -70,7 +71,7 @@ class Traced(Recorded):
     def __imatmul__(self, other: Any) -> Array:
         # Only NumPy does this in place.
         product = self @ other
-        if self._last_node.kind.library is not NUMPY or size_of(product) != size_of(self):
+        if self._last_node.kind.library.real is not NUMPY or size_of(product) != size_of(self):
             return product
         return ops.overwrite(self, ops.reshape(product, self.shape))
 
@@ -183,10 +184,7 @@ class Traced(Recorded):
         return spellings.namespace_asked_by(sys._getframe(1), self._last_node.kind.library)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        caller = sys._getframe(1)
-        in_scipy = caller.f_globals.get("__name__", "").startswith("scipy.sparse")
-        if in_scipy and caller.f_code.co_name == "_matmul_dispatch":
-            # SciPy leaves `matrix @ x` to x only if x converts to a 0-d array of objects.
+        if is_sparse_product(sys._getframe(1)):
             return np.empty((), object)
         action = "np.asarray(), np.array(), or writing into a plain array,"
         return np.asarray(self._surrendered(action, BUILDING_HINT), dtype=dtype, copy=copy)
@@ -226,16 +224,28 @@ def nodes_of(value: Any) -> list[Node]:
 
 
 def library_for(*values: Any) -> Library:
-    """The library of the first array, plain or traced. Python numbers belong to NumPy."""
+    """The library of the first array, plain or traced. Python numbers belong to NumPy.
+
+    If any of them is being recorded by `jit`, it is the library of the stand-ins.
+    """
+    found: Library = NUMPY
     for value in values:
         if type(value) is np.ndarray:
             break
         if type(value) is Traced:
             if not value._last_node.kind.weak:
-                return value._last_node.kind.library
+                found = value._last_node.kind.library
+                break
         elif (library := find_library(value)) is not None and not library.is_scalar(value):
-            return library
-    return NUMPY
+            found = library
+            break
+    recorder = active.get()
+    if recorder is None or found.records:
+        return found
+    libraries = (
+        x._last_node.kind.library if type(x) is Traced else find_library(x) for x in values
+    )
+    return recorder.library_for(found) if any(x and x.records for x in libraries) else found
 
 
 def is_float(value: Any) -> bool:

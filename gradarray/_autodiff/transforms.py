@@ -13,6 +13,7 @@ from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
 from .._errors import InvalidArgumentError, NotDifferentiableError
+from .._program.active import example_of
 from . import ops
 from .backward import run_backward, unit_seed
 from .graph import Node
@@ -98,7 +99,7 @@ class _Recording:
                 found = ops.zeros_like(source)
             if found is None or type(found) is Traced:
                 return found
-            return type(source)(found) if type(source) in (float, complex) else found
+            return found.item() if type(example_of(source)) in (float, complex) else found
 
         return map_leaves(gradient, tree)
 
@@ -162,6 +163,8 @@ def value_and_grad(
             f"has_aux must be True or False, got {has_aux}; to choose the argument, "
             f"write argnums={has_aux}"
         )
+    if compiled := derived(f, value_and_grad, has_aux, argnums=argnums):
+        return compiled
     if type(argnums) is not int or argnums != 0:
         return _in_other_arguments(f, has_aux, argnums)
 
@@ -178,6 +181,14 @@ def value_and_grad(
         return output, recording.gradients(seeds, release=True)
 
     return differentiated
+
+
+def derived(f: Any, transform: Callable[..., Any], *options: Any, **named: Any) -> Any:
+    """`transform(f, ...)` as one recording if `f` is jitted, and otherwise None."""
+    if not hasattr(type(f), "_derived"):
+        return None
+    named = {name: tuple(x) if type(x) is list else x for name, x in named.items()}
+    return f._derived(transform, *options, **named)
 
 
 def _in_other_arguments(f: Callable[..., Any], has_aux: bool, argnums: Any) -> Callable[..., Any]:

@@ -115,8 +115,11 @@ def check_unchanged(fingerprints: list[Fingerprint]) -> None:
 def protected(value: Any, fingerprints: list[Fingerprint]) -> Any:
     """What a rule may keep in place of a caller's value. A large array adds a fingerprint."""
     library = None if type(value) is Traced else find_library(value)
-    if library is None or not library.mutable or library.is_scalar(value):
+    if library is None or library.unchanging(value):
         return value
+    if library.records:
+        # This costs nothing once it is compiled.
+        return library.copy(value)
     name = library.dtype_name(value.dtype)
     if library.is_sparse(value) or not (name in ITEMSIZES or name.startswith("complex")):
         return value

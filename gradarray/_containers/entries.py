@@ -130,6 +130,10 @@ def add_into(dense: Array, entry: Entry) -> Array:
     with np.errstate(all="ignore"), on_device_of(dense):
         if not isinstance(entry, SparseRows):
             return library.add_into(dense, library.astype(entry, dtype))
+        if library.records:
+            # How many rows are distinct would differ between calls.
+            values = library.astype(entry._unrounded().values, dtype)
+            return library.add_rows(dense, entry.indices, values)
         merged = entry._merged()
         rows = library.take_rows(dense, merged.indices) + library.astype(merged.values, dtype)
         return library.put_rows(dense, merged.indices, rows)

@@ -1,7 +1,7 @@
 """The gradient of some rows of a table."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -143,6 +143,17 @@ class SparseRows:
             f"{self._dtype_name()}, {library_of(self._indices).name})"
         )
 
+    def _as_branch(self) -> tuple[Any, list[Array], Callable[[list[Array]], "SparseRows"]]:
+        """For `jit`: what is fixed, the arrays, and how to make such rows of other arrays."""
+        shape, dtype = self._shape, self._dtype_name()
+
+        def make(arrays: list[Array]) -> SparseRows:
+            rows = SparseRows.__new__(SparseRows)
+            (rows._indices, rows._values), rows._shape, rows._exact = arrays, shape, None
+            return rows._rounded_to(dtype) if dtype in HALVES else rows
+
+        return (SparseRows, shape, dtype), [self._indices, self._unrounded().values], make
+
     def _dtype_name(self) -> str:
         hidden = self._terms or self._exact
         return dtype_name(self._values) if hidden is None else hidden[1]
@@ -273,7 +284,7 @@ def as_row_indices(indices: Any, values: Array) -> Array:
             f"indices must be 1-D integers, got {dtype_name(indices)} of shape "
             f"{tuple(indices.shape)}"
         )
-    if library_of(indices) is not library or library.device(indices) != device:
+    if library_of(indices).real is not library.real or library.device(indices) != device:
         raise InvalidArgumentError(
             f"indices must be {describe(values)}, as the values are; got {describe(indices)}"
         )

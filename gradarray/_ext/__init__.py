@@ -14,13 +14,15 @@ except ImportError as error:
 
 __all__ = ["INSTRUCTION_SET", "load_kernels", "threads", "views"]
 
+_VARIABLE = "GRADARRAY_INSTRUCTION_SET"
+
 
 def _pick_instruction_set() -> str:
     available = ("avx2", "baseline") if threads.has_avx2() else ("baseline",)
-    wanted = os.environ.get("GRADARRAY_INSTRUCTION_SET") or available[0]
+    wanted = os.environ.get(_VARIABLE) or available[0]
     if wanted not in available:
         raise ImportError(
-            f"GRADARRAY_INSTRUCTION_SET is {wanted!r}, but this processor and build offer "
+            f"{_VARIABLE} is {wanted!r}, but this processor and build offer "
             f"{' and '.join(available)}"
         )
     return wanted
@@ -32,4 +34,7 @@ INSTRUCTION_SET = _pick_instruction_set()
 def load_kernels(family: str) -> ModuleType:
     """The module built from kernels/`family`.pyx for the instruction set in use."""
     suffix = "" if INSTRUCTION_SET == "baseline" else f"_{INSTRUCTION_SET}"
+    # Only the executor is bound by arithmetic and not by memory, so only it has an AVX-512 build.
+    if family == "executor" and threads.has_avx512() and not os.environ.get(_VARIABLE):
+        suffix = "_avx512"
     return importlib.import_module(f"{__name__}.kernels.{family}{suffix}")

@@ -40,4 +40,14 @@ static inline int ga_has_avx2(void) {
 #endif
 }
 
+static inline int ga_has_avx512(void) {
+#if defined(__x86_64__) && defined(GRADARRAY_BUILT_AVX2)
+    return ga_has_avx2() && __builtin_cpu_supports("avx512f") &&
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+           __builtin_cpu_supports("avx512vl");
+#else
+    return 0;
+#endif
+}
+
 #endif

@@ -41,6 +41,7 @@ cdef extern from "platform.h" nogil:
     int ga_add(int* value, int change)
     void ga_pause()
     bint ga_has_avx2()
+    bint ga_has_avx512()
 
 cdef enum:
     # Waking a thread costs as much as a block or two of work.
@@ -113,8 +114,14 @@ cdef void* serve(void* unused) noexcept nogil:
 
 cdef void run_blocks(BlockTask task, void* job, int64_t blocks, bint on_tensors) noexcept nogil:
     """Call `task(job, block)` once for each block, in any order and on any thread."""
+    run_on_threads(task, job, blocks, blocks // BLOCKS_PER_THREAD, on_tensors)
+
+
+cdef void run_on_threads(
+    BlockTask task, void* job, int64_t blocks, int64_t most_threads, bint on_tensors
+) noexcept nogil:
     cdef int64_t block
-    cdef int helpers = <int>min(<int64_t>thread_count, blocks // BLOCKS_PER_THREAD) - 1
+    cdef int helpers = <int>min(<int64_t>thread_count, most_threads) - 1
     if helpers <= 0 or pthread_mutex_trylock(&pool.in_use) != 0:
         for block in range(blocks):
             task(job, block)
@@ -165,6 +172,10 @@ cdef void run_in_pool(int helpers) noexcept nogil:
     pthread_mutex_unlock(&pool.lock)
 
 
+cdef int available_threads() noexcept nogil:
+    return thread_count
+
+
 def borrow_team(bytes library):
     """Use the OpenMP runtime of a library that is already loaded, if it has GNU's interface."""
     global run_team, team_size
@@ -185,6 +196,10 @@ def get_count():
 
 def has_avx2():
     return ga_has_avx2()
+
+
+def has_avx512():
+    return ga_has_avx512()
 
 
 reset_pool()

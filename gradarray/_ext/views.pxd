@@ -35,6 +35,7 @@ cdef class Views:
 
 
 cdef int view_of(object array, View* view) except -1
+cdef bint try_view(object array, View* view, bint may_be_negated) except -1
 cdef int mark_written(object array) except -1
 cdef bint any_overlap(Views first, Views second) except -1
 

@@ -10,6 +10,7 @@ import numpy as np
 from .._arrays import FLOATS, Array, dtype_name, find_library, is_integer, library_of
 from .._autodiff import ops, value_and_grad
 from .._autodiff.traced import Traced
+from .._autodiff.transforms import derived
 from .._backends.portable.lbfgs import Box
 from .._containers.gradients import leaves_of
 from .._containers.parameters import Parameters
@@ -177,7 +178,10 @@ def with_gradient(fun: Callable[..., Any], jac: Any) -> Callable[..., tuple[Any,
         return separately
     if jac is not None and jac is not False:
         raise InvalidArgumentError(f"jac must be None, True or a function, got {jac!r}")
+    return derived(fun, _loss_and_gradient) or _loss_and_gradient(fun)
 
+
+def _loss_and_gradient(fun: Callable[..., Any]) -> Callable[..., tuple[Any, Tree]]:
     def scalar_loss(*arguments: Any) -> tuple[Any, bool]:
         loss = fun(*arguments)
         is_traced = type(loss) is Traced

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import COMPLEXES, INEXACT, NUMPY, Array, is_integer, work_dtype
+from ..._program.active import StandInBase
 from .. import ops
 from ..graph import Flow, Pull
 from ..primitive import Primitive
@@ -43,7 +44,9 @@ def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) ->
 
 
 def _convert(x: Array, library: Any, dtype: str, device: Any) -> Array:
-    return library.asarray(complex(x) if dtype in COMPLEXES else float(x), dtype, device)
+    if not isinstance(x, StandInBase):
+        x = complex(x) if dtype in COMPLEXES else float(x)
+    return library.asarray(x, dtype, device)
 
 
 def _convert_rule(_: Array, x: Array, **__: Any) -> Pull:
@@ -68,7 +71,7 @@ def adopt(number: Any, like: Array) -> Array:
         dtype = work_dtype(dtype, "complex64")
     if (
         type(number) is Traced
-        and library is NUMPY
+        and library.real is NUMPY
         and dtype == ("complex128" if is_complex(number) else "float64")
     ):
         return number

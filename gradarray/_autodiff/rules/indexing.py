@@ -62,8 +62,8 @@ def _item(item: Any, x: Array) -> Any:
 
 
 def _index_array(item: Any, x: Array) -> Array:
-    library = library_for(x)
-    if find_library(item) is library:
+    library = library_for(x, item)
+    if (own := find_library(item)) is not None and own.real is library.real:
         return library.copy(item)
     listed = np.array(item)
     dtype = listed.dtype.name if listed.size else "int64"

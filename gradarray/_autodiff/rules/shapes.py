@@ -59,7 +59,7 @@ tril, triu = _triangle("tril"), _triangle("triu")
 
 def scalar_if_0d(x: Array) -> Array:
     """For results that NumPy gives as scalars, which in-place operators leave alone."""
-    return x[()] if not x.ndim and library_for(x) is NUMPY else x
+    return x[()] if not x.ndim and library_for(x).real is NUMPY else x
 
 
 def contiguous(x: Array) -> Array:
@@ -167,7 +167,7 @@ def as_arrays(values: Sequence[Any]) -> list[Array]:
 def as_own_arrays(values: Sequence[Any]) -> list[Array]:
     """`as_arrays`, where NumPy gives each number its own dtype rather than that of the others."""
     values = list(values)
-    if library_for(*values) is NUMPY:
+    if library_for(*values).real is NUMPY:
         values = [np.asarray(x) if type(x) in (int, float, bool) else x for x in values]
     return as_arrays(values)
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._arrays import Array, Library, array_types, library_of
+from ..._program.active import example_of, unrecorded
 from ..primitive import like_tuple
 from ..rules.scatter import copy_of
-from ..traced import Traced, map_traced, plain, snapshot
+from ..traced import Traced, map_parts, map_traced, plain, snapshot
 from ..writes import template_of
 
 
@@ -96,14 +97,15 @@ def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _observed(native: Any, args: Any, kwargs: Any, library: Library) -> list[_NewArray | None]:
-    args, kwargs = map_traced(_as_plain, (args, kwargs))
+    args, kwargs = map_parts(example_of, map_traced(_as_plain, (args, kwargs)))
+    library = library.real
     if native is np.einsum and not kwargs.get("optimize"):
         # This can take far longer than our own. Two elements along each axis show the layout.
         args = [x[(slice(2),) * x.ndim] if getattr(x, "ndim", 0) else x for x in args]
     given = (*args, *kwargs.values())
     operands = [x for item in given for x in (item if type(item) in (tuple, list) else [item])]
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), unrecorded():
             result = native(*args, **kwargs)
     except Exception:
         # The rule takes more than the library does, so there is nothing to imitate.
@@ -122,7 +124,7 @@ def _observed(native: Any, args: Any, kwargs: Any, library: Library) -> list[_Ne
 
 
 def _as_plain(x: Traced) -> Any:
-    return float(plain(x)) if x._node.kind.weak else plain(x)
+    return float(example_of(plain(x))) if x._node.kind.weak else plain(x)
 
 
 def _fitted(y: Array, wanted: _NewArray | None, library: Library) -> Array:

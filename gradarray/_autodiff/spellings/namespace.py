@@ -101,7 +101,7 @@ def array_namespace(*arrays: Any) -> Any:
         if array is None or isinstance(array, int | float | complex) or is_pandas(array):
             continue
         own = find_library(array)
-        if own is None or not (own is library or own.is_scalar(array)):
+        if own is None or not (own.real is library.real or own.is_scalar(array)):
             came = type(array).__name__ if own is None else f"{library.name} and {own.name} arrays"
             raise InvalidArgumentError(f"expected arrays of one library, got {came}")
     return namespace_for(library)

@@ -1,0 +1,138 @@
+"""Which parts of a jitted function's arguments and results are arrays, and what holds them."""
+
+import dataclasses
+import functools
+import sys
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._arrays import NUMPY, find_library
+from .._autodiff.traced import Traced
+from .._containers.parameters import Parameters
+from .._containers.sparse import SparseRows
+from .._ext.arguments import Branch, Flat, Leaf, Part
+from .._program.active import StandInBase
+
+_IMMUTABLE = (int, str, bool, type(None))
+
+
+class Identity:
+    """Selects a recording by the object itself, for one that cannot be hashed."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Identity and other.value is self.value
+
+
+def flatten(tree: Any) -> Flat:
+    return Flat(tree, describe)
+
+
+def describe(value: Any) -> tuple[int, Any, Any]:
+    """See `Flat`."""
+    kind = type(value)
+    if kind is Traced or isinstance(value, StandInBase):
+        return Part.FOREIGN, None, None
+    if isinstance(value, np.ndarray):
+        return (Part.ARRAY if kind is np.memmap else Part.FOREIGN), None, value
+    if (branch := _as_branch(value)) is not None:
+        return Part.BRANCH, branch[0], branch[1]
+    library = find_library(value)
+    if library is None:
+        # Equal objects of one of the user's classes may still differ in what the function reads.
+        by_value = (
+            isinstance(value, _IMMUTABLE) or not hasattr(value, "__dict__") or callable(value)
+        )
+        return (
+            Part.STATIC,
+            (kind, value if by_value and _is_hashable(value) else Identity(value)),
+            None,
+        )
+    if library is NUMPY:
+        return Part.ARRAY, kind, np.asarray(value)
+    if library.name != "torch" or not value.is_cpu:
+        return Part.FOREIGN, None, None
+    torch = sys.modules["torch"]
+    modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_default_dtype()
+    is_numpy_like = value.is_complex() and not (value.is_conj() or value.is_sparse)
+    memory = value.detach().numpy() if is_numpy_like else value
+    return Part.ARRAY, (kind, value.dtype, value.requires_grad, modes), memory
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _as_branch(value: Any) -> tuple[Any, Any, Callable[[Any], Any]] | None:
+    """What is fixed of a container, its children, and how to make one like it of other children."""
+    kind = type(value)
+    if isinstance(value, tuple) and (hasattr(kind, "_make") or hasattr(kind, "n_fields")):
+        return kind, tuple(value), getattr(kind, "_make", kind)
+    if kind is OrderedDict:
+        return kind, dict(value), kind
+    if kind is defaultdict:
+        return (
+            (kind, value.default_factory),
+            dict(value),
+            functools.partial(kind, value.default_factory),
+        )
+    if kind is SparseRows:
+        return value._as_branch()
+    if kind is Parameters:
+        frozen = tuple(name for name in value if not value._trains(name))
+        return (kind, frozen), [value.tree], lambda trees: Parameters(trees[0], frozen)
+    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return kind, fields, functools.partial(_record_of, kind)
+    return None
+
+
+def _record_of(kind: type, fields: dict[str, Any]) -> Any:
+    record: Any = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
+def template_of(tree: Any, leaf: Callable[[Any], Leaf], static: Callable[[Any], Any]) -> Any:
+    """The tree with `leaf(x)` for each leaf, in the order of `flatten`, for `filled` to fill."""
+    kind = type(tree)
+    if kind is dict:
+        return {name: template_of(child, leaf, static) for name, child in tree.items()}
+    if kind is tuple or kind is list:
+        return kind(template_of(child, leaf, static) for child in tree)
+    if kind is float or kind is Traced or isinstance(tree, np.ndarray) or find_library(tree):
+        return leaf(tree)
+    if (branch := _as_branch(tree)) is not None:
+        return Branch(branch[2], template_of(branch[1], leaf, static))
+    return static(tree)
+
+
+def taken_apart(tree: Any) -> tuple[Any, list[Any], list[Any]]:
+    """A template, its leaves, and its other objects."""
+    leaves: list[Any] = []
+    statics: list[Any] = []
+
+    def leaf(value: Any) -> Leaf:
+        leaves.append(value)
+        return Leaf(len(leaves) - 1)
+
+    def static(value: Any) -> Any:
+        statics.append(value)
+        return value
+
+    return template_of(tree, leaf, static), leaves, statics

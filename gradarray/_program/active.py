@@ -1,0 +1,62 @@
+"""The little that the tape has to know about a recording in progress."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+    from .storage import Geometry, Storage
+
+active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
+# Whether a recording waits for the code that runs now, which works on its examples.
+_paused: ContextVar[bool] = ContextVar("paused", default=False)
+
+
+class NotRecordable(BaseException):
+    """The function has to run plainly. It is no `Exception`, so that its code cannot swallow it."""
+
+
+class StandInBase:
+    """The fields of a stand-in for an array or a Python float."""
+
+    __slots__ = ("__weakref__", "_example", "_geometry", "_recorder", "_storage")
+
+    def __init__(
+        self, recorder: "Recorder", storage: "Storage", geometry: "Geometry", example: Any
+    ) -> None:
+        self._recorder, self._storage = recorder, storage
+        self._geometry, self._example = geometry, example
+
+
+def example_of(value: Any) -> Any:
+    return value._example if isinstance(value, StandInBase) else value
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """For code that works on examples."""
+    tokens = _paused.set(is_nested()), active.set(None)
+    try:
+        yield
+    finally:
+        _paused.reset(tokens[0])
+        active.reset(tokens[1])
+
+
+def is_nested() -> bool:
+    return _paused.get() or active.get() is not None
+
+
+def is_python_float(value: Any) -> bool:
+    """Whether this is one, or stands in for one."""
+    return type(value) is float or (
+        isinstance(value, StandInBase) and type(value._example) is float
+    )
+
+
+def is_sparse_product(caller: Any) -> bool:
+    """SciPy leaves `matrix @ x` to x only if x converts to a 0-d array of objects."""
+    in_scipy = caller.f_globals.get("__name__", "").startswith("scipy.sparse")
+    return bool(in_scipy and caller.f_code.co_name == "_matmul_dispatch")

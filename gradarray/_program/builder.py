@@ -1,0 +1,166 @@
+"""Writing a program in the executor's operations, and simplifying it on the way."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import HALVES
+from .._ext import load_kernels
+from .operations import SIZES, Buffer, Operation, Shape, View, host_dtype, new_view
+
+executor = load_kernels("executor")
+KERNELS: dict[tuple[str, str], tuple[int, int]] = executor.kernels()
+_MOVES = frozenset({"copy", "where", "gather", "scatter"})
+
+
+class Unsupported(Exception):
+    """The executor has no form of this call, so the library will be called instead."""
+
+
+@functools.cache
+def kernel_for(name: str, dtype: str) -> tuple[int, int] | None:
+    """The loop and the single-element form of an operation on operands of this dtype."""
+    dtype = f"int{8 * SIZES[dtype]}" if name in _MOVES else dtype
+    return KERNELS.get(tuple("boolean" if word == "bool" else word for word in (name, dtype)))  # type: ignore[arg-type]
+
+
+broadcast_shapes = functools.lru_cache(4096)(np.broadcast_shapes)
+
+
+class Builder:
+    """Each method returns a view with the result's values, which need not be new or dense."""
+
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self._numbers: dict[tuple[str, bytes], View] = {}
+        self._computed: dict[Any, View] = {}
+
+    def constant(self, values: Any, dtype: str) -> View:
+        """A number, or a copy of an array in the dtype that `host_dtype` gives."""
+        memory = np.array(values, host_dtype(dtype), order="C")
+        key = dtype, memory.tobytes() if not memory.ndim else b""
+        if not memory.ndim and key in self._numbers:
+            return self._numbers[key]
+        view = new_view(memory.shape, dtype)
+        view.buffer.memory, view.buffer.is_constant = memory, True
+        if not memory.ndim:
+            self._numbers[key] = view
+        return view
+
+    def emit(self, name: str, result: View | None, *operands: View) -> None:
+        """One loop over the shape of the result, to which the operands are broadcast."""
+        dtype = operands[name == "where"].dtype
+        if name != "copy" and kernel_for(name, dtype) is None:
+            raise Unsupported
+        shape = (result or operands[0]).shape
+        if 0 not in shape:
+            broadcast = tuple(view.broadcast_to(shape) for view in operands)
+            self.operations.append(Operation(name, (result,) if result else (), broadcast))
+
+    def map(self, name: str, dtype: str, *operands: View) -> View:
+        """An element-wise operation, computed once along the axes where all operands repeat."""
+        if name in ("multiply", "divide") and number_in(operands[1]) == 1:
+            return operands[0].broadcast_to(broadcast_shapes(*(x.shape for x in operands)))
+        if name == "multiply" and number_in(operands[0]) == 1:
+            return self.map(name, dtype, *operands[::-1])
+        shape = broadcast_shapes(*[view.shape for view in operands])
+        if shape:
+            operands = tuple(view.without_repeats() for view in operands)
+        key = name, dtype, operands
+        result = self._computed.get(key)
+        if result is None:
+            distinct = broadcast_shapes(*[view.shape for view in operands])
+            like = next((view.strides for view in operands if view.shape == distinct), None)
+            result = new_view(distinct, dtype, like)
+            self.emit(name, result, *operands)
+            if result.buffer.size and not any(view.buffer.is_mutable for view in operands):
+                self._computed[key], result.buffer.producer = result, self.operations[-1]
+        return result.broadcast_to(shape)
+
+    def cast(self, x: View | float, dtype: str) -> View:
+        if not isinstance(x, View):
+            if dtype in HALVES:
+                return self.cast(self.constant(x, "float32"), dtype)
+            try:
+                return self.constant(x, dtype)
+            except (OverflowError, TypeError, ValueError):
+                raise Unsupported from None
+        if x.dtype == dtype:
+            return x
+        if kernel_for(dtype, x.dtype) is None:
+            # Narrow numbers are converted through the wide one of their kind.
+            is_float = x.dtype in HALVES or (dtype in HALVES and x.dtype in ("float64", "int64"))
+            between = "float32" if is_float else "int64"
+            if between in (x.dtype, dtype) or x.dtype.startswith("complex"):
+                raise Unsupported
+            return self.cast(self.map(between, between, x), dtype)
+        return self.map(dtype, dtype, x)
+
+    def copy(self, x: View, like: Shape | None = None) -> View:
+        """In a new buffer, in the axis order of the strides `like`."""
+        result = new_view(x.shape, x.dtype, like)
+        self.emit("copy", result, x)
+        return result
+
+    def settled(self, x: View) -> View:
+        """The values as they are now, whatever is written later."""
+        if not x.buffer.is_mutable:
+            return x
+        return self.copy(x.without_repeats(), x.strides).broadcast_to(x.shape)
+
+    def reduce(self, name: str, axes: Sequence[int], *operands: View) -> View:
+        """Operands of one shape and dtype, combined over some axes, which are kept."""
+        first, producer = operands[0], operands[0].buffer.producer
+        is_product = producer and producer.name == "multiply" and producer.results[0] == first
+        if name == "sum" and producer and is_product and kernel_for("dot", first.dtype):
+            name, operands = "dot", producer.operands
+        shape = tuple(1 if axis in axes else size for axis, size in enumerate(first.shape))
+        if 0 in first.shape:
+            raise Unsupported
+        if shape == first.shape:
+            return self.map("multiply", first.dtype, *operands) if name == "dot" else first
+        key = name, shape, operands
+        result = self._computed.get(key)
+        if result is None:
+            result = new_view(shape, first.dtype)
+            self.emit(name, result.broadcast_to(first.shape), *operands)
+            if not any(view.buffer.is_mutable for view in operands):
+                self._computed[key] = result
+        return result
+
+    def concat(self, parts: Sequence[View], axis: int) -> View:
+        shape, start = list(parts[0].shape), 0
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        result = new_view(tuple(shape), parts[0].dtype)
+        for part in parts:
+            self.emit("copy", result.sliced(axis, slice(start, start + part.shape[axis])), part)
+            start += part.shape[axis]
+        return result
+
+    def reshape(self, x: View, shape: Shape) -> View:
+        """The elements in C order."""
+        dense = new_view(x.shape, x.dtype)
+        source = x if x.strides == dense.strides else self.copy(x)
+        return source._replace(shape=shape, strides=new_view(shape, x.dtype).strides)
+
+    def guard(self, condition: View) -> None:
+        key = "guard", (condition := condition.without_repeats())
+        if key not in self._computed or condition.buffer.is_mutable:
+            self._computed[key] = condition
+            self.emit("guard", None, condition)
+
+    def forget_after(self, count: int) -> None:
+        """Drop the operations of a call that turned out to be unsupported."""
+        if len(self.operations) > count:
+            del self.operations[count:]
+            self._computed.clear()
+
+
+def number_in(view: View) -> Any:
+    """The value of a constant that is the same everywhere; None for any other view."""
+    buffer: Buffer = view.buffer
+    if buffer.is_constant and buffer.size == 1 and buffer.dtype != "bfloat16":
+        return buffer.memory.item()  # type: ignore[union-attr]
+    return None

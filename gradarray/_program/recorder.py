@@ -1,0 +1,400 @@
+"""Recording array code. Each call runs on the examples, and is added to the program."""
+
+import operator
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._arrays import NUMPY, Library
+from .._errors import InvalidArgumentError
+from . import indexing
+from .active import NotRecordable, StandInBase, active, example_of, unrecorded
+from .builder import Builder, Unsupported
+from .lowering import Call, has_lowering, lower
+from .operations import Buffer, Operation, Program, View, new_view, without_dead_code
+from .python_calls import Form, Operand, PythonCall, leaves, map_leaves
+from .storage import (
+    Geometry,
+    Storage,
+    geometry_of,
+    is_example,
+    library_of_example,
+    view_like,
+)
+
+MOST_OPERATIONS = 1_000_000
+# A larger result of constants is computed on each call instead of being kept.
+_LARGEST_CONSTANT = 65536
+_CHECKED_BYTES = 2**24
+_UNIFORM = frozenset(
+    f"{prefix}{name}{suffix}"
+    for name in ("zeros", "ones", "full", "empty")
+    for prefix, suffix in [("", ""), ("", "_like"), ("new_", "")]
+)
+
+
+class ProgramTooLong(InvalidArgumentError):
+    pass
+
+
+class Recorder:
+    """One recording. `stand_in_class` gives the class that stands in for an example."""
+
+    def __init__(
+        self,
+        stand_in_class: Callable[[Any], type[StandInBase]],
+        library_for: Callable[[Library], Library],
+    ) -> None:
+        self.builder, self._class_for, self.library_for = Builder(), stand_in_class, library_for
+        self.inputs: list[Buffer] = []
+        self.has_ended, self._is_paused = False, False
+        # The plain arrays that were operands, with checksums of their values at the time.
+        self.captured: dict[Geometry, tuple[StandInBase, int]] = {}
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        token = active.set(self)
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            active.reset(token)
+            self.has_ended = True
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For code that is given examples, and must not find a stand-in by another way."""
+        self._is_paused = True
+        try:
+            with unrecorded():
+                yield
+        finally:
+            self._is_paused = False
+
+    def stand_in(self, example: Any, content: View, geometry: Geometry | None = None) -> Any:
+        geometry = geometry or geometry_of(example)
+        storage = Storage(geometry, self.builder.settled(content))
+        return self._class_for(example)(self, storage, geometry, example)
+
+    def add_input(self, example: Any) -> Any:
+        geometry = geometry_of(example)
+        stand_in = self.stand_in(example, view_like(geometry), geometry)
+        stand_in._storage.read_only = "it writes to one of its arguments"
+        self.inputs.append(stand_in._storage.content.buffer)
+        return stand_in
+
+    def own(self, value: Any) -> Any:
+        """A stand-in of this recording for an array. A plain one is read again on every call."""
+        if isinstance(value, StandInBase):
+            if value._recorder is self and not self._is_paused:
+                return value
+            if not value._recorder.has_ended:
+                raise NotRecordable("it uses a value of an enclosing jit that is not an argument")
+            value = value._example
+        geometry = geometry_of(value)
+        memory = (
+            library_of_example(value).to_host(value) if is_example(value) else np.asarray(value)
+        )
+        if not geometry.address:
+            return self.stand_in(value, self.builder.constant(memory, geometry.dtype), geometry)
+        if geometry not in self.captured:
+            stand_in = self.stand_in(value, view_like(geometry), geometry)
+            stand_in._storage.content.buffer.memory = memory.view()
+            stand_in._storage.read_only = (
+                "it writes a value that depends on its arguments to a plain array"
+            )
+            self.captured[geometry] = stand_in, checksum(memory)
+        else:
+            self._check_unchanged(geometry)
+        return self.captured[geometry][0]
+
+    def _check_unchanged(self, geometry: Geometry) -> None:
+        stand_in, expected = self.captured[geometry]
+        if checksum(stand_in._storage.content.buffer.memory) != expected:
+            raise NotRecordable("it changes a plain array after using it")
+
+    def view(self, value: Any) -> View:
+        stand_in = self.own(value)
+        return stand_in._storage.read(self.builder, stand_in._geometry)
+
+    def _owned(self, leaf: Any) -> Any:
+        if type(leaf) is slice:
+            ends = leaf.start, leaf.stop, leaf.step
+            return slice(*[end if end is None else operator.index(end) for end in ends])
+        is_array = isinstance(leaf, StandInBase) or (
+            is_example(leaf) and not isinstance(leaf, np.generic)
+        )
+        return self.own(leaf) if is_array else leaf
+
+    def _as_operand(self, leaf: Any) -> Any:
+        if isinstance(leaf, np.integer):
+            return int(leaf)  # which may be an axis or an index
+        return self.view(leaf) if isinstance(leaf, StandInBase | np.floating | np.bool_) else leaf
+
+    def apply(self, name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call a function that writes to none of its arguments. `name` finds its lowering."""
+        if len(self.builder.operations) > MOST_OPERATIONS:
+            raise too_long()
+        arguments = map_leaves(self._owned, (args, kwargs))
+        operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, StandInBase)]
+        is_known = has_lowering(name, len(args), tuple(kwargs))
+        examples = map_leaves(example_of, arguments)
+        if is_known:
+            result = function(*examples[0], **examples[1])
+        else:
+            result = self._call_unknown(function, examples, operands)
+        found = list(leaves(result))
+        bases = [_base_of(value, operands) for value in found]
+        if name and name != "trim_zeros" and found and all(base is not None for base in bases):
+            if not is_known:
+                result = function(*examples[0], **examples[1])
+            if (shared := self._as_views(result, bases, operands)) is not None:
+                return shared
+        if len(found) == 1 and found[0] is result and bases[0] is None:
+            content = self._content(name, is_known, arguments, examples[0], operands, result)
+            if content is not None:
+                return self.stand_in(result, content)
+        for base in bases:
+            if base is not None:
+                base._storage.read_only = "it writes to an array that has a view of another dtype"
+        stand_ins = self._call_back(name, function, arguments, result)
+        for stand_in, base in zip(leaves(stand_ins), bases, strict=True):
+            if base is not None:
+                stand_in._storage.read_only = base._storage.read_only
+        return stand_ins
+
+    def _call_unknown(self, function: Any, examples: Any, operands: list[StandInBase]) -> Any:
+        """Call code that might write to its arguments, which would go unrecorded."""
+        counted = [x._example for x in operands if hasattr(x._example, "_version")]
+        versions = [library_of_example(x).version(x) for x in counted]
+        args, kwargs = map_leaves(_read_only, examples)
+        with self.paused():
+            result = function(*args, **kwargs)
+        if versions != [library_of_example(x).version(x) for x in counted]:
+            raise NotRecordable(
+                f"{getattr(function, '__name__', function)} writes to its arguments"
+            )
+        return result
+
+    def _as_views(self, result: Any, bases: list[Any], operands: list[StandInBase]) -> Any:
+        examples = list(leaves(result))
+        if any(getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)() for x in examples):
+            return None
+        shared = []
+        for example, base in zip(examples, bases, strict=True):
+            geometry = geometry_of(example)
+            if geometry.dtype != base._geometry.dtype:
+                return None
+            is_same = example is base._example
+            shared.append(
+                base
+                if is_same
+                else self._class_for(example)(self, base._storage, geometry, example)
+            )
+        for operand in operands:
+            # An index or a size, which decided the view.
+            if "int" in operand._geometry.dtype and all(operand is not base for base in bases):
+                self.read(operand)
+        remaining = iter(shared)
+        return map_leaves(lambda _: next(remaining), result)
+
+    def _content(
+        self, name: str, is_known: bool, arguments: Any, examples: Any, operands: Any, result: Any
+    ) -> View | None:
+        """The program's view of a new array, unless the library has to compute it."""
+        # Python's arithmetic on floats gives floats and booleans.
+        on_numbers = (
+            is_known and type(result) in (float, bool) and not any(map(is_example, examples))
+        )
+        if not (is_example(result) or on_numbers):
+            return None
+        _, shape, _, dtype = geometry_of(result)
+        library, builder = library_of_example(result), self.builder
+        if name in _UNIFORM:
+            # Only the shape and dtype of a first array count.
+            operands = [x for x in operands if not (arguments[0] and x is arguments[0][0])]
+        if 0 in shape and is_known:
+            return new_view(shape, dtype)
+        if all(x._storage.content.buffer.is_constant for x in operands):
+            values = library.to_host(result) if is_example(result) else np.asarray(result)
+            if name in _UNIFORM and values.size and ("full" not in name or _is_uniform(values)):
+                first = 0 if "empty" in name else values.flat[0]
+                return builder.constant(first, dtype).broadcast_to(shape)
+            if values.size and _is_uniform(values):
+                return builder.constant(values.flat[0], dtype).broadcast_to(shape)
+            if values.size <= _LARGEST_CONSTANT:
+                return builder.constant(values, dtype)
+        if not is_known:
+            return None
+        args, kwargs = map_leaves(self._as_operand, arguments)
+        return lower(name, Call(builder, library, shape, dtype, examples), args, kwargs)
+
+    def _call_back(
+        self, name: str, function: Callable[..., Any], arguments: Any, result: Any
+    ) -> Any:
+        """Record a call that the executor will make through Python."""
+        operands: list[View] = []
+        results: list[View] = []
+        expected: list[Any] = []
+
+        def placeholder(leaf: Any) -> Any:
+            if not isinstance(leaf, StandInBase):
+                return leaf
+            # The layout can decide the result, as for `ravel("K")`.
+            operands.append(leaf._storage.laid_out(self.builder, leaf._geometry))
+            return Operand(len(operands) - 1, Form.of(leaf._example, leaf._geometry.dtype))
+
+        def stand_in(value: Any) -> Any:
+            if not (is_example(value) or type(value) is float):
+                if not (value is None or isinstance(value, int | str | complex | np.dtype)):
+                    raise NotRecordable(f"{name or function} gives a {type(value).__name__}")
+                expected.append(value)
+                return value
+            if hasattr(value, "resolve_conj"):
+                value = value.resolve_conj().resolve_neg()
+            geometry = geometry_of(value)
+            results.append(new_view(geometry.shape, geometry.dtype, geometry.strides))
+            expected.append(Form.of(value, geometry.dtype))
+            return self.stand_in(value, results[-1], geometry)
+
+        template, stand_ins = map_leaves(placeholder, arguments), map_leaves(stand_in, result)
+        call = PythonCall(
+            name or getattr(function, "__qualname__", "?"), function, template, expected
+        )
+        self.builder.operations.append(Operation("python", tuple(results), tuple(operands), call))
+        return stand_ins
+
+    def read(self, value: StandInBase) -> Any:
+        """The example itself. The program then holds only where it has these values."""
+        view, example, builder = self.view(value), value._example, self.builder
+        if view.buffer.is_constant or not view.size:
+            return example
+        values = library_of_example(example).to_host(example) if is_example(example) else example
+        if view.dtype == "bool" and view.size == 1:
+            builder.guard(view if values else builder.map("logical_not", "bool", view))
+            return example
+        try:
+            dtype = "float64" if "float" in view.dtype else "int64"
+            both = (builder.cast(x, dtype) for x in (view, builder.constant(values, view.dtype)))
+            builder.guard(builder.map("equal", "bool", *both))
+        except Unsupported:
+            self.apply("", np.array_equal, value, np.array(values))
+        return example
+
+    def write(self, function: Any, target: Any, index: Any, values: Any, add: bool = False) -> None:
+        """`function(target, index, values)` assigns at the index, or adds there."""
+        target = self.writable(target)
+        index, values = map_leaves(self._owned, (index, values))
+        examples = map_leaves(example_of, (target, index, values))
+        storage, builder = target._storage, self.builder
+        content = storage.content
+        try:
+            source = map_leaves(self._as_operand, values)
+            is_whole = index is ... and not add and target._geometry == storage.root
+            if is_whole and isinstance(source, View) and len(source.shape) <= len(content.shape):
+                source = builder.settled(builder.cast(source, content.dtype))
+                storage.content = source.broadcast_to(content.shape)
+            else:
+                places = map_leaves(self._as_operand, index)
+                window = storage.for_writing(builder, target._geometry)
+                dialect = library_of_example(target._example).dialect
+                indexing.scatter(builder, window, places, source, dialect, add)
+        except Unsupported:
+            self.update(function, target, index, values)
+        else:
+            function(*examples)
+
+    def update(self, function: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> None:
+        """Any call that writes to its first argument. The executor has it write to a copy."""
+        target = self.writable(target)
+
+        def on_a_copy(x: Any, *args: Any, **kwargs: Any) -> Any:
+            x = library_of_example(x).copy(x)
+            function(x, *args, **kwargs)
+            return x
+
+        on_a_copy.__qualname__ = getattr(function, "__name__", "an update")
+        self.write(
+            operator.setitem, target, ..., self.apply("", on_a_copy, target, *args, **kwargs)
+        )
+
+    def writable(self, target: Any) -> Any:
+        target = self.own(target)
+        if target._storage.read_only:
+            raise NotRecordable(target._storage.read_only)
+        return target
+
+    def call(self, compiled: Any, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """Record a run of other code, which gave these results on the examples."""
+        owned = [self.own(operand) for operand in operands]
+        views = tuple(x._storage.laid_out(self.builder, x._geometry) for x in owned)
+        geometries = list(map(geometry_of, results))
+        outputs = tuple(map(view_like, geometries))
+        self.builder.operations.append(Operation("call", outputs, views, compiled))
+        return list(map(self.stand_in, results, outputs, geometries))
+
+    def program(self, results: Sequence[Any]) -> Program:
+        """Finish, with each result laid out as its example, in memory of its own."""
+        outputs: list[View] = []
+        taken = set(self.inputs)
+        for result in map(self.own, results):
+            view, (_, shape, strides, dtype) = self.view(result), result._geometry
+            buffer, wanted = (
+                view.buffer,
+                new_view(
+                    shape,
+                    dtype,
+                    strides if all(strides[a] or shape[a] < 2 for a in range(len(shape))) else None,
+                ),
+            )
+            is_whole = view[1:] == wanted[1:] and buffer.size == view.size
+            if not is_whole or buffer in taken or buffer.memory is not None:
+                self.builder.emit("copy", wanted, view)
+                view = wanted
+            taken.add(view.buffer)
+            outputs.append(view)
+        for geometry in self.captured:
+            self._check_unchanged(geometry)
+        return without_dead_code(Program(self.inputs, self.builder.operations, outputs))
+
+
+def too_long() -> ProgramTooLong:
+    return ProgramTooLong(
+        f"the function makes more than {MOST_OPERATIONS:,} operations, which is too many to "
+        "record; put the body of its loop in a function with its own ga.jit, which is recorded once"
+    )
+
+
+def _base_of(value: Any, operands: list[StandInBase]) -> Any:
+    """The operand whose memory a result shares, if any."""
+    if type(value) is np.ndarray:
+        address = NUMPY.address(value) if value.base is not None else None
+    else:
+        address = library_of_example(value).address(value) if is_example(value) else None
+    same = next((x for x in operands if x._example is value and x._geometry.address), None)
+    if same is not None or not address or 0 in value.shape:
+        return same
+    return next((x for x in operands if x._storage.holds(address)), None)
+
+
+def _read_only(example: Any) -> Any:
+    if isinstance(example, np.ndarray) and example.size:
+        example = example.view()
+        example.flags.writeable = False
+    return example
+
+
+def _is_uniform(values: np.ndarray) -> bool:
+    if not any(values.strides) or values.size == 1:
+        return True
+    flat = np.ascontiguousarray(values).reshape(-1, 1).view(np.uint8)
+    return bool(flat[0].tobytes() == flat[-1].tobytes() and (flat == flat[0]).all())
+
+
+def checksum(memory: Any) -> int:
+    """Of all the values, or in a very large array of evenly spaced rows."""
+    step = memory.nbytes // _CHECKED_BYTES
+    return zlib.crc32(np.ascontiguousarray(memory[:: 64 * step + 1] if step else memory).data)

@@ -1,0 +1,391 @@
+"""What a function sees in place of its arrays while it is recorded.
+
+NumPy and torch hand every call on a stand-in back to it. One that outlives its recording, perhaps
+in a log that the function keeps, acts as its example.
+"""
+
+import functools
+import math
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._arrays import NUMPY, find_library, library_of
+from .active import NotRecordable, StandInBase, active, example_of, is_sparse_product
+from .lowering import has_lowering
+from .python_calls import leaves, map_leaves
+from .storage import is_example
+
+# These tell what an array is like, which is the same on every call.
+_FACTS = frozenset(
+    [
+        "shape",
+        "ndim",
+        "size",
+        "dtype",
+        "device",
+        "itemsize",
+        "nbytes",
+        "strides",
+        "flags",
+        "result_type",
+        "can_cast",
+        "finfo",
+        "iinfo",
+        "isdtype",
+        "broadcast_shapes",
+        "iscomplexobj",
+        "isrealobj",
+        "may_share_memory",
+        "shares_memory",
+        "numel",
+        "nelement",
+        "dim",
+        "ndimension",
+        "stride",
+        "is_contiguous",
+        "element_size",
+        "is_floating_point",
+        "is_complex",
+        "is_cpu",
+        "is_cuda",
+        "is_sparse",
+        "is_meta",
+        "is_conj",
+        "is_neg",
+        "is_leaf",
+        "is_inference",
+        "layout",
+        "requires_grad",
+        "grad_fn",
+        "promote_types",
+        "__array_namespace_info__",
+        "__len__",
+    ]
+)
+_COMPUTED_ATTRIBUTES = frozenset({"T", "mT", "mH", "H", "real", "imag"})
+_ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
+# These change a tensor's shape or memory, and not its values.
+_REARRANGING = "as_strided resize resize_as set squeeze unsqueeze swapaxes swapdims t transpose"
+_RANDOM = "bernoulli cauchy exponential geometric log_normal normal random uniform"
+_UNRECORDABLE = frozenset(
+    [
+        "data_ptr",
+        "numpy",
+        "untyped_storage",
+        "storage",
+        "storage_offset",
+        "backward",
+        "register_hook",
+        "tobytes",
+        "tofile",
+        "detach_",
+        "requires_grad_",
+        "share_memory_",
+    ]
+) | {f"{name}_" for name in f"{_REARRANGING} {_RANDOM}".split()}
+
+
+def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Make a library's call, of any kind, on arguments among which there may be stand-ins."""
+    found = (leaf._recorder for leaf in leaves((args, kwargs)) if isinstance(leaf, StandInBase))
+    recorder = next((recorder for recorder in found if not recorder.has_ended), active.get())
+    if recorder is None or name in _FACTS:
+        args, kwargs = map_leaves(example_of, (args, kwargs))
+        return function(*args, **kwargs)
+    if name in _UNRECORDABLE or kwargs.get("inplace"):
+        raise NotRecordable(f"it calls {name}() on an array that depends on its arguments")
+    if name == "getitem":
+        args = args[0], _without_masks(args[1], args[0])
+    elif name == "setitem":
+        return _assign(recorder, *args)
+    elif name == "add.at":
+        target, index, values = args
+        return recorder.write(function, target, _without_masks(index, target), values, add=True)
+    elif name in ("copy_", "fill_", "fill", "zero_") and len(args) <= 2 and not kwargs:
+        _assign(recorder, args[0], ..., args[1] if args[1:] else 0)
+        return None if name == "fill" else args[0]
+    elif name.endswith("_") and not name.endswith("__"):
+        if has_lowering(name[:-1], len(args), tuple(kwargs)):
+            _assign(
+                recorder,
+                args[0],
+                ...,
+                getattr(recorder.writable(args[0]), name[:-1])(*args[1:], **kwargs),
+            )
+        else:
+            recorder.update(function, *args, **kwargs)
+        return args[0]
+    if (out := kwargs.pop("out", None)) is None:
+        return recorder.apply(name, function, *args, **kwargs)
+    (out, *others) = out if type(out) is tuple else [out]
+    if others or "where" in kwargs:
+        raise NotRecordable(f"it calls {name} with out= and where=, or with several outputs")
+    _assign(recorder, out, ..., recorder.apply(name, function, *args, **kwargs))
+    return out
+
+
+def _assign(recorder: Any, target: Any, index: Any, values: Any) -> None:
+    if _is_mask(index) and not np.ndim(example_of(values)):
+        # How many elements are chosen need not be the same on every call then.
+        xp, extra = library_of(recorder.writable(target)).xp, target.ndim - index.ndim
+        mask = recorder.own(index)[(..., *[None] * extra)]
+        index, values = ..., xp.where(mask, xp.asarray(values, dtype=target.dtype), target)
+    recorder.write(operator.setitem, target, _without_masks(index, target), values)
+
+
+def _is_mask(item: Any) -> bool:
+    return is_example(item) and item.ndim and library_of(item).dtype_name(item.dtype) == "bool"
+
+
+def _without_masks(index: Any, x: Any) -> Any:
+    """The same index with arrays of integers for masks, and for lists of numbers."""
+    if type(index) in (int, slice):
+        return index
+    items = []
+    for item in index if type(index) is tuple else [index]:
+        if type(item) is list and item and all(isinstance(k, int | np.integer) for k in item):
+            item = library_of(x).xp.asarray(item)
+        if _is_mask(item):
+            items += call("nonzero", library_of(example_of(item)).xp.nonzero, item)
+        else:
+            items.append(item)
+    return tuple(items) if type(index) is tuple or len(items) > 1 else items[0]
+
+
+def _is_known(value: Any) -> bool:
+    """Anything else, such as a traced array, gets its turn first."""
+    return isinstance(value, int | float | complex | list | tuple) or is_example(value)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+
+    def method(self: "StandIn", *others: Any) -> Any:
+        if others and not _is_known(others[0]) and not (reflected and name == "matmul"):
+            return NotImplemented
+        result = (
+            call(name, function, *others, self)
+            if reflected
+            else call(name, function, self, *others)
+        )
+        if type(result) is NumberStandIn and name in ("truediv", "floordiv", "mod", "pow"):
+            # Python raises an error, or gives a complex number, where a kernel gives inf or NaN.
+            bool(abs(result) < math.inf)
+        return result
+
+    return method
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    function, compute = getattr(operator, f"__i{name}__"), _operator(name)
+
+    def add(target: Any, _: Any, values: Any) -> None:
+        function(target, values)
+
+    def method(self: "StandIn", other: Any) -> Any:
+        recorder = self._recorder
+        if (not self._geometry.address and self.ndim == 0) or not _is_known(other):
+            return NotImplemented
+        if recorder.has_ended:
+            return function(self._example, example_of(other))
+        if name == "add" and self._storage.content.buffer.is_mutable:
+            recorder.write(add, self, ..., other, add=True)
+        else:
+            _assign(recorder, self, ..., compute(recorder.writable(self), other))
+        return self
+
+    return method
+
+
+def _reading(function: Any) -> Callable[..., Any]:
+    def method(self: "StandIn", *args: Any) -> Any:
+        result = function(self._example, *args)
+        if not self._recorder.has_ended:
+            self._recorder.read(self)
+        return result
+
+    return method
+
+
+class StandIn(StandInBase):
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    __bool__, __float__, __int__, __complex__ = map(_reading, (bool, float, int, complex))
+    __index__, __round__, __trunc__ = map(_reading, (operator.index, round, math.trunc))
+
+    shape = property(lambda self: self._storage.seen(self._example).shape)
+    ndim = property(lambda self: len(self._geometry.shape))
+    dtype = property(lambda self: self._example.dtype)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = getattr(self._storage.seen(self._example), name)
+        if name in _FACTS or self._recorder.has_ended:
+            return found
+        if callable(found):
+            # Unlike the function, torch's method takes the condition second.
+            return functools.partial(
+                call, "x.where" if name == "where" else name, _method(name), self
+            )
+        if name in _COMPUTED_ATTRIBUTES or (name == "data" and is_example(found)):
+            return call(name, operator.attrgetter(name), self)
+        raise NotRecordable(
+            f"it reads the attribute {name} of an array that depends on its arguments"
+        )
+
+    def __len__(self) -> int:
+        return len(self._storage.seen(self._example))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(call("contains", operator.contains, self, value))
+
+    def __getitem__(self, index: Any) -> Any:
+        return call("getitem", operator.getitem, self, index)
+
+    def __setitem__(self, index: Any, values: Any) -> None:
+        call("setitem", operator.setitem, self, index, values)
+
+    def __copy__(self, *_: Any) -> Any:
+        return library_of(self).copy(self)
+
+    __deepcopy__ = __copy__
+
+    def __format__(self, spec: str) -> str:
+        # Text made of the values would be kept for later calls.
+        if self._recorder.has_ended:
+            return format(self._example, spec)
+        return f"<a {self._geometry.dtype} value of shape {self._geometry.shape}, being recorded>"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def _surrendered(self, action: str) -> Any:
+        if not (self._recorder.has_ended or self._storage.content.buffer.is_constant):
+            raise NotRecordable(f"a value that depends on its arguments reaches {action}")
+        self._storage.read_only = f"it writes to an array after {action}"
+        return self._example
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._surrendered("pickling").__reduce_ex__(protocol)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._surrendered("export through DLPack").__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self._example.__dlpack_device__()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if is_sparse_product(sys._getframe(1)):
+            return np.empty((), object)
+        action = "np.asarray(), np.array(), or an index or assignment of a plain array"
+        values = np.array(self._surrendered(action), dtype, copy=True)
+        values.flags.writeable = self._recorder.has_ended or bool(copy)
+        return values
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return library_of(self).standard  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _method(name: str) -> Callable[..., Any]:
+    def method(x: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(x, name)(*args, **kwargs)
+
+    method.__name__ = name
+    return method
+
+
+for _name in [*_ARITHMETIC, "lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"]:
+    setattr(StandIn, f"__{_name}__", _operator(_name))
+for _name in _ARITHMETIC:
+    setattr(StandIn, f"__r{_name}__", _operator(_name, reflected=True))
+    setattr(StandIn, f"__i{_name}__", _in_place(_name))
+
+
+def _are_known(types: Any) -> bool:
+    torch = sys.modules.get("torch")
+    known = (StandIn, np.ndarray) if torch is None else (StandIn, np.ndarray, torch.Tensor)
+    return all(issubclass(kind, known) for kind in types)
+
+
+class ArrayStandIn(StandIn):
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        if not all(
+            map(
+                _is_known,
+                (*args[: 1 if method == "at" else None], *args[2:], *kwargs.get("out", ())),
+            )
+        ):
+            return NotImplemented
+        # Anyone can make a ufunc, and call it what they like.
+        name, special = ufunc.__name__, sys.modules.get("scipy.special")
+        if ufunc is not getattr(np, name, None) and ufunc is not getattr(special, name, None):
+            name = f"the ufunc {name}"
+        if method == "__call__":
+            return call(name, ufunc, *args, **kwargs)
+        return call(f"{name}.{method}", getattr(ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if not _are_known(types):
+            return NotImplemented
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return call(name, function, *args, **kwargs)
+
+
+class TensorStandIn(StandIn):
+    __slots__ = ()
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if not _are_known(types):
+            return NotImplemented
+        name = getattr(function, "__name__", "")
+        if name.startswith("__") and name != "__len__":
+            name = name.strip("_")
+        if name == "where" and function is not sys.modules["torch"].where:
+            name = "x.where"
+        if name[:1] == "i" and name[1:] in _ARITHMETIC:
+            name = f"{name[1:]}_"
+        return call(name, function, *args, **(kwargs or {}))
+
+
+class NumberStandIn(ArrayStandIn, TensorStandIn):
+    """Stands in for a Python float, which goes with the arrays of any library."""
+
+    __slots__ = ()
+    __hash__ = _reading(hash)
+    __floor__, __ceil__ = map(_reading, (math.floor, math.ceil))
+    # The tape takes it for a NumPy scalar.
+    shape, size, dtype, device = (), 1, property(lambda self: np.dtype(type(self._example))), "cpu"
+
+
+def class_for(example: Any) -> type[StandIn]:
+    library = find_library(example)
+    return NumberStandIn if library is None else ArrayStandIn if library is NUMPY else TensorStandIn

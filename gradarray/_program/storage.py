@@ -1,0 +1,134 @@
+"""Following real memory: which arrays are views of each other, and what has been written where.
+
+A function is recorded on real example arrays, so their addresses and strides say exactly what the
+library does. Each block of their memory is a `Storage`, which knows the program's view of it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import NUMPY, Library, find_library
+from .._ext import views
+from .._ext.tape import Recorded
+from .active import NotRecordable
+from .builder import Builder
+from .operations import SIZES, Buffer, Shape, View, extent
+
+_NUMBERS = {float: "float64", bool: "bool", int: "int64"}
+_NOT_ARRAYS = frozenset({*_NUMBERS, str, tuple, list, slice, type(None), type(...), type})
+
+
+class Geometry(NamedTuple):
+    """Where an example lies. Strides count elements, and a number has the address 0."""
+
+    address: int
+    shape: Shape
+    strides: Shape
+    dtype: str
+
+
+def is_example(value: Any) -> bool:
+    """Whether this is an array, and not a traced one."""
+    kind = type(value)
+    if kind in _NOT_ARRAYS:
+        return False
+    return kind is np.ndarray or (
+        not isinstance(value, Recorded) and find_library(value) is not None
+    )
+
+
+def library_of_example(example: Any) -> Library:
+    return find_library(example) or NUMPY
+
+
+def geometry_of(example: Any) -> Geometry:
+    kind = type(example)
+    if kind in _NUMBERS:
+        return Geometry(0, (), (), _NUMBERS[kind])
+    library = NUMPY if kind is np.ndarray else library_of_example(example)
+    dtype, shape = library.dtype_name(example.dtype), tuple(example.shape)
+    if dtype not in SIZES:
+        raise NotRecordable(f"it uses an array of dtype {dtype}")
+    if library is NUMPY and library.is_scalar(example):
+        return Geometry(0, (), (), dtype)
+    if kind in (np.ndarray, np.memmap):
+        size = example.itemsize
+        if not (example.flags.aligned and example.dtype.isnative) or (
+            size == 16 and any(stride % size for stride in example.strides)
+        ):
+            raise NotRecordable("it uses an array that is unaligned or byte-swapped")
+        address, strides = views.address(example), [stride // size for stride in example.strides]
+    elif library.name == "torch" and _is_plain_tensor(example):
+        address, strides = example.data_ptr(), example.stride()
+    else:
+        raise NotRecordable(f"it uses a {kind.__name__} that is not a plain array in CPU memory")
+    steps = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
+    return Geometry(address, shape, (0,) * len(shape) if 0 in shape else tuple(steps), dtype)
+
+
+def _is_plain_tensor(tensor: Any) -> bool:
+    if not tensor.is_cpu or tensor.is_sparse or tensor.is_conj() or tensor.is_neg():
+        return False
+    return views.can_view([tensor.real if tensor.is_complex() else tensor])
+
+
+def view_like(geometry: Geometry) -> View:
+    """The same layout in a new buffer."""
+    low, span = extent(geometry.shape, geometry.strides)
+    return View(Buffer(span, geometry.dtype), -low, geometry.shape, geometry.strides)
+
+
+class Storage:
+    """The memory of the array that first had it, which is called the root.
+
+    `content` has the root's values, but may lie in any way, and may belong to other storages too.
+    It is copied to the root's layout when a view needs that, or before the first write.
+    """
+
+    __slots__ = ("content", "is_measured", "read_only", "root")
+
+    def __init__(self, root: Geometry, content: View, read_only: str | None = None) -> None:
+        self.root, self.content = root, content
+        # Why it must not be written.
+        self.read_only = read_only
+        # Whether the function has looked at its shape.
+        self.is_measured = False
+
+    def seen(self, example: Any) -> Any:
+        self.is_measured = True
+        return example
+
+    def holds(self, address: int) -> bool:
+        low, span = extent(self.root.shape, self.root.strides)
+        size = SIZES[self.root.dtype]
+        return (
+            bool(self.root.address) and 0 <= address - self.root.address - low * size < span * size
+        )
+
+    def read(self, builder: Builder, geometry: Geometry) -> View:
+        content = self.content
+        if geometry == self.root:
+            return content
+        if not any(content.strides) and not content.buffer.is_mutable:
+            return content._replace(shape=geometry.shape, strides=(0,) * len(geometry.shape))
+        return self.laid_out(builder, geometry)
+
+    def laid_out(self, builder: Builder, geometry: Geometry) -> View:
+        """A view with the example's own strides."""
+        if self.content.strides != self.root.strides:
+            self._copy(builder)
+        offset = (
+            self.content.offset + (geometry.address - self.root.address) // SIZES[geometry.dtype]
+        )
+        return View(self.content.buffer, offset, geometry.shape, geometry.strides)
+
+    def for_writing(self, builder: Builder, geometry: Geometry) -> View:
+        if not self.content.buffer.is_mutable:
+            self._copy(builder)
+            self.content.buffer.is_mutable = True
+        return self.laid_out(builder, geometry)
+
+    def _copy(self, builder: Builder) -> None:
+        content, self.content = self.content, view_like(self.root)
+        builder.emit("copy", self.content, content)
