@@ -18,7 +18,8 @@ class Term(NamedTuple):
     # 1-D, in the source's dtype. None means ones.
     weights: Array | None = None
     # The number of values, if there are starts. Reading the last start could wait for a device.
-    length: int = 0
+    # None means that it has to be read.
+    length: int | None = 0
 
 
 def owners_of(starts: Array, length: int) -> Array:
@@ -34,7 +35,9 @@ def expanded(terms: Sequence[Term]) -> Array:
     with np.errstate(all="ignore"), on_device_of(terms[0].source):
         for values, starts, weights, length in terms:
             if starts is not None:
-                values = library.take_rows(values, owners_of(starts, length))
+                values = library.take_rows(
+                    values, owners_of(starts, int(starts[-1]) if length is None else length)
+                )
             if weights is not None:
                 shape = weights.shape[0], *[1] * (values.ndim - 1)
                 values = values * library.xp.reshape(weights, shape)

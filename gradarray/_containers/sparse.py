@@ -16,6 +16,7 @@ from .._arrays import (
     is_integer,
     library_of,
     on_device_of,
+    work_dtype,
 )
 from .._backends import CPU, Backend, GroupedRows, backend_for, check_row_indices
 from .._backends.terms import Term, expanded
@@ -143,16 +144,19 @@ class SparseRows:
             f"{self._dtype_name()}, {library_of(self._indices).name})"
         )
 
-    def _as_branch(self) -> tuple[Any, list[Array], Callable[[list[Array]], "SparseRows"]]:
+    def _as_branch(self) -> tuple[Any, list[Any], Callable[[list[Any]], "SparseRows"]]:
         """For `jit`: what is fixed, the arrays, and how to make such rows of other arrays."""
-        shape, dtype = self._shape, self._dtype_name()
+        shape, dtype, rows = self._shape, self._dtype_name(), self._unrounded()
+        is_plain = rows._terms is None and dtype_name(rows._values) != work_dtype(dtype)
+        terms = (Term(rows._values),) if rows._terms is None else rows._terms[0]
 
-        def make(arrays: list[Array]) -> SparseRows:
-            rows = SparseRows.__new__(SparseRows)
-            (rows._indices, rows._values), rows._shape, rows._exact = arrays, shape, None
-            return rows._rounded_to(dtype) if dtype in HALVES else rows
+        def make(arrays: list[Any]) -> SparseRows:
+            if is_plain:
+                return SparseRows(arrays[0], arrays[1][0], shape)
+            terms = tuple([Term(x, starts, weights, None) for x, starts, weights in arrays[1:]])
+            return SparseRows._factored(arrays[0], terms, shape, dtype)
 
-        return (SparseRows, shape, dtype), [self._indices, self._unrounded().values], make
+        return (SparseRows, shape, dtype), [self._indices, *(term[:3] for term in terms)], make
 
     def _dtype_name(self) -> str:
         hidden = self._terms or self._exact

@@ -1,4 +1,4 @@
-"""Taking a jitted function's arguments apart, and putting its results together, on every call."""
+"""Taking trees apart and putting them together, which `jit` does on every call."""
 
 cimport cython
 cimport numpy as cnp
@@ -8,7 +8,11 @@ from libc.stdint cimport int64_t, uintptr_t
 
 from gradarray._ext.views cimport View, try_view
 
+import numpy as np
+
 cnp.import_array()
+
+cdef tuple NUMPY_NUMBERS = (np.number, np.bool_)
 
 # What `describe` says of a value that is not handled here, and the tags in a key.
 cpdef enum Part:
@@ -43,7 +47,8 @@ cdef class Flat:
     """A tree as its arrays and floats, and a key that holds all the rest.
 
     `describe(value)` gives a `Part`, something hashable, and the value's children if it is a
-    branch, or for an array one that `views` can read.
+    branch, or for an array one that `views` can read. The key leaves out the lengths of the leaves
+    whose positions are in `unsized`.
     """
 
     cdef readonly list leaves
@@ -55,8 +60,10 @@ cdef class Flat:
     cdef list statics, kept
     cdef dict first_at
     cdef object describe
+    cdef frozenset unsized
 
-    def __init__(self, tree, describe):
+    def __init__(self, tree, describe, frozenset unsized=None):
+        self.unsized = unsized
         self.leaves, self.statics, self.kept, self.describe = [], [None], [], describe
         self.add(tree, 0)
         self.statics[0] = PyBytes_FromStringAndSize(<char*>self.words.data, 8 * self.words.count)
@@ -75,7 +82,8 @@ cdef class Flat:
         if depth > 100:
             raise RecursionError("an argument is nested more than 100 deep, or contains itself")
         if kind is tuple or kind is list or kind is dict:
-            push(&self.words, (TUPLE if kind is tuple else LIST if kind is list else DICT) + 16 * len(value))
+            part = TUPLE if kind is tuple else LIST if kind is list else DICT
+            push(&self.words, part + 16 * len(value))
             if kind is dict:
                 for name, child in (<dict>value).items():
                     self.statics.append(name if type(name) is str else (type(name), name))
@@ -83,7 +91,7 @@ cdef class Flat:
             else:
                 for child in value:
                     self.add(child, depth + 1)
-        elif kind is float or cnp.PyArray_CheckScalar(value) and cnp.PyArray_ISNUMBER(cnp.PyArray_FROM_O(value)) and not cnp.PyArray_Check(value):
+        elif kind is float or isinstance(value, NUMPY_NUMBERS):
             self.kept.append(cnp.PyArray_FROM_O(value))
             self.add_ndarray(value, self.kept[len(self.kept) - 1], FLOAT if kind is float else SCALAR)
         elif kind is int or kind is str or kind is bool or value is None:
@@ -104,8 +112,10 @@ cdef class Flat:
         cdef int number = cnp.PyArray_TYPE(array)
         if number > cnp.NPY_CDOUBLE:
             self.statics.append(array.dtype)
-        push(&self.words, part + 16 * (4 * number + 2 * cnp.PyArray_ISALIGNED(array) + cnp.PyArray_ISNOTSWAPPED(array)))
-        return self.add_memory(leaf, array.data, array.ndim, <int64_t*>array.shape, <int64_t*>array.strides)
+        number = 4 * number + 2 * cnp.PyArray_ISALIGNED(array) + cnp.PyArray_ISNOTSWAPPED(array)
+        push(&self.words, part + 16 * number)
+        shape, strides = <int64_t*>array.shape, <int64_t*>array.strides
+        return self.add_memory(leaf, array.data, array.ndim, shape, strides)
 
     cdef bint add_array(self, leaf, array) except -1:
         cdef View view
@@ -124,6 +134,11 @@ cdef class Flat:
         for axis in range(ndim):
             is_empty |= shape[axis] == 0
         push(&self.words, ndim)
+        if self.unsized is not None and count in self.unsized:
+            push(&self.words, -1)
+            push(&self.pointers, 0)
+            self.leaves.append(leaf)
+            return 0
         for axis in range(ndim):
             push(&self.words, shape[axis])
             push(&self.words, 0 if is_empty or shape[axis] == 1 else strides[axis])
@@ -169,7 +184,8 @@ cpdef filled(template, list leaves):
     """A tree like the template, with these leaves."""
     kind = type(template)
     if kind is Leaf:
-        leaf = leaves[(<Leaf>template).position]
+        position = (<Leaf>template).position
+        leaf = leaves[position if position >= 0 else len(leaves) + position]
         return leaf if (<Leaf>template).convert is None else (<Leaf>template).convert(leaf)
     if kind is dict:
         return {name: filled(child, leaves) for name, child in (<dict>template).items()}
@@ -179,3 +195,32 @@ cpdef filled(template, list leaves):
     if kind is Branch:
         return (<Branch>template).make(filled((<Branch>template).children, leaves))
     return template
+
+
+def leaves(value):
+    """What lies in tuples, lists and dicts, at any depth."""
+    cdef list found = []
+    collect(value, found)
+    return found
+
+
+cdef int collect(value, list found) except -1:
+    if type(value) is dict:
+        value = (<dict>value).values()
+    elif not isinstance(value, (tuple, list)):
+        found.append(value)
+        return 0
+    for item in value:
+        collect(item, found)
+
+
+cpdef map_leaves(function, value):
+    kind = type(value)
+    if kind is dict:
+        return {key: map_leaves(function, item) for key, item in (<dict>value).items()}
+    if not isinstance(value, (tuple, list)):
+        return function(value)
+    cdef list items = [map_leaves(function, item) for item in value]
+    if kind is list:
+        return items
+    return tuple(items) if kind is tuple else getattr(kind, "_make", kind)(items)

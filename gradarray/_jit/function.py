@@ -83,6 +83,8 @@ class Jitted:
         # For each selection, its recordings with the last used first, or why it runs plainly.
         self._recordings: dict[Any, list[Recording]] = {}
         self._refusals: dict[Any, str] = {}
+        # The sets of inputs whose lengths some selection leaves open.
+        self._unsized: tuple[frozenset[int], ...] = ()
         self._derivatives: dict[Any, Jitted] = {}
         self._family: _Family = _Family() if root is None else root._family
         self._family.tables.append(self._recordings)
@@ -112,27 +114,34 @@ class Jitted:
     ) -> tuple[Any, Recording | None]:
         """A call on plain arrays. With `protect`, one that cannot be compiled is not made."""
         self._calls += 1
-        recordings, reason = self._recordings.get(flat.key, []), None
-        for recording in recordings:
+        key, reason = flat.key, None
+        recordings = self._recordings.get(key)
+        for unsized in self._unsized if recordings is None else ():
+            loose = Flat((args, kwargs), describe, unsized).key
+            if loose in self._recordings:
+                key, recordings = loose, self._recordings.get(loose)
+        for position, recording in enumerate(recordings or ()):
             if (reason := recording.watch.changed()) is not None:
-                self._recordings.pop(flat.key, None)
+                self._recordings.pop(key, None)
                 break
             outputs = recording.run(flat.leaves, flat.addresses)
             if outputs is not None:
-                if recording is not recordings[0]:
-                    self._recordings[flat.key] = [
-                        recording,
-                        *(r for r in recordings if r is not recording),
-                    ]
+                if position:
+                    self._recordings[key] = sorted(
+                        recordings or (), key=lambda r: r is not recording
+                    )
                 result = filled(recording.template, outputs)
                 if self._check:
                     self._compare(result, recording, args, kwargs)
                 return result, recording
-        if reason is None:
-            reason = (
-                "it was the first call" if not self._made else "the arguments were of a new kind"
-            )
-            reason = "the data took another branch" if recordings else reason
+        if recordings and reason is None:
+            reason = "the data took another branch"
+            if len(recordings) >= MOST_BRANCHES:
+                self._recordings.pop(key, None)
+                self._refuse(flat, f"the data have taken more than {MOST_BRANCHES} branches")
+        reason = reason or (
+            "the arguments were of a new kind" if self._made else "it was the first call"
+        )
         return self._miss(flat, args, kwargs, reason, protect)
 
     def _call_foreign(self, flat: Flat, args: Any, kwargs: Any) -> Any:
@@ -149,9 +158,6 @@ class Jitted:
     def _miss(self, flat: Flat, args: Any, kwargs: Any, reason: str, protect: bool) -> Outcome:
         key = flat.key
         earned = _FREE_RECORDINGS + self._calls // _CALLS_FOR_A_RECORDING
-        if key not in self._refusals and len(self._recordings.get(key, ())) >= MOST_BRANCHES:
-            del self._recordings[key]
-            self._refuse(key, flat, f"the data have taken more than {MOST_BRANCHES} branches")
         if key in self._refusals or self._made >= earned:
             if key not in self._refusals:
                 self._warn(f"it had to be recorded again and again, last because {reason}")
@@ -169,12 +175,16 @@ class Jitted:
         try:
             recording = self._record(template, examples, statics, result, reason)
         except NotRecordable as error:
-            self._refuse(key, flat, str(error), quietly=is_nested())
+            self._refuse(flat, str(error), quietly=is_nested())
             return Outcome(result, None)
         finally:
             self._family.accept_side_effects(unchanged, self._source)
+        if recording.unsized:
+            key = Flat(filled(template, examples), describe, recording.unsized).key
         with self._family.lock:
             self._made += 1
+            if recording.unsized and recording.unsized not in self._unsized:
+                self._unsized += (recording.unsized,)
             self._recordings[key] = [recording, *self._recordings.pop(key, ())]
             if len(self._recordings) > MOST_SELECTIONS:
                 del self._recordings[next(iter(self._recordings))]
@@ -234,10 +244,10 @@ class Jitted:
             "outside the function, and pass them in as arrays or floats"
         )
 
-    def _refuse(self, key: Any, flat: Flat, cause: str, quietly: bool = False) -> None:
+    def _refuse(self, flat: Flat, cause: str, quietly: bool = False) -> None:
         with self._family.lock:
             self._made += 1
-            self._refusals[key] = f"{summary(flat.leaves)}\n  runs plainly, because {cause}"
+            self._refusals[flat.key] = f"{summary(flat.leaves)}\n  runs plainly, because {cause}"
             if len(self._refusals) > MOST_SELECTIONS:
                 del self._refusals[next(iter(self._refusals))]
         if not quietly:

@@ -1,6 +1,7 @@
 """One recording of a function: making it, making sure of it, and running it."""
 
 import enum
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable
@@ -9,15 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import PRECISIONS, library_of
+from .._arrays import PRECISIONS, Library, library_of
 from .._autodiff.traced import Traced
 from .._errors import ImpureFunctionError
 from .._ext.arguments import Leaf, filled
-from .._program.active import NotRecordable, example_of
+from .._program.active import NotRecordable, StandInBase, example_of
 from .._program.assembly import assemble
 from .._program.libraries import new_recorder
 from .._program.operations import Buffer, Program
-from .._program.python_calls import Form, leaves
+from .._program.python_calls import Form
 from .._program.recorder import ProgramTooLong, checksum
 from .._program.storage import geometry_of, is_example
 from .trees import taken_apart, template_of
@@ -31,6 +32,8 @@ class Trace(NamedTuple):
     program: Program
     template: Any
     result: Any
+    # The inputs on whose lengths nothing depends.
+    unsized: frozenset[int]
 
 
 def trace(function: Callable[..., Any], template: Any, examples: list[Any]) -> Trace:
@@ -43,6 +46,9 @@ def trace(function: Callable[..., Any], template: Any, examples: list[Any]) -> T
         example = example_of(value)
         if getattr(example, "requires_grad", False):
             raise NotRecordable("torch's autograd has to see it, since a result requires grad")
+        if isinstance(value, StandInBase) and (key := value._storage.key or 0) < 0:
+            # The executor's last output holds what its callbacks made.
+            return Leaf(-1, functools.partial(_copy_of_held, library_of(example), key))
         results.append(value)
         return Leaf(len(results) - 1, Form.of(example, geometry_of(example).dtype).converter())
 
@@ -65,7 +71,13 @@ def trace(function: Callable[..., Any], template: Any, examples: list[Any]) -> T
         result_template = template_of(returned, leaf, static)
         program = recorder.program(results)
     shape, values, _ = taken_apart(returned)
-    return Trace(program, result_template, filled(shape, list(map(example_of, values))))
+    held = {key for o in program.operations if o.name == "python" for key in o.detail.held}
+    unsized = frozenset(k for k, x in enumerate(inputs) if k in held and x._storage.key is not None)
+    return Trace(program, result_template, filled(shape, list(map(example_of, values))), unsized)
+
+
+def _copy_of_held(library: Library, key: int, held: dict[int, Any]) -> Any:
+    return library.copy(held[key])
 
 
 def signature(program: Program) -> int:
@@ -88,7 +100,7 @@ def signature(program: Program) -> int:
 def _signature_of(detail: Any) -> Any:
     if not hasattr(detail, "arguments"):
         return id(detail.executable)
-    found = leaves((detail.arguments, detail.expected))
+    found = [*detail.constants, *detail.held, *detail.expected]
     return detail.name, *(
         repr(x) if isinstance(x, (*_CONSTANTS, np.generic)) else type(x) for x in found
     )
@@ -138,8 +150,6 @@ def _numbers(x: Any) -> np.ndarray:
 class Recording:
     """A compiled trace. `objects` are the arguments that `watch` covers beside the function."""
 
-    __slots__ = ("compiled", "description", "objects", "run", "signature", "template", "watch")
-
     def __init__(
         self,
         trace: Trace,
@@ -149,7 +159,7 @@ class Recording:
         watch: Any,
         reason: str,
     ) -> None:
-        self.signature, self.objects = signature, objects
+        self.signature, self.objects, self.unsized = signature, objects, trace.unsized
         program = trace.program
         on_tensors = any(is_example(x) and library_of(x).name == "torch" for x in examples)
         self.compiled = assemble(program, on_tensors)

@@ -1,13 +1,16 @@
 """The little that the tape has to know about a recording in progress."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from .recorder import Recorder
     from .storage import Geometry, Storage
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
 # Whether a recording waits for the code that runs now, which works on its examples.
@@ -43,6 +46,28 @@ def unrecorded() -> Iterator[None]:
     finally:
         _paused.reset(tokens[0])
         active.reset(tokens[1])
+
+
+def opaque(unsized: bool = False) -> Callable[[Function], Function]:
+    """A recording calls this function of plain arrays as a whole, and does not look inside.
+
+    It gets the recording's own inputs as they come, whatever their lengths. With `unsized`, the
+    lengths of its results may differ between calls too.
+    """
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def wrapper(*args: Any) -> Any:
+            recorder = active.get()
+            return (
+                function(*args)
+                if recorder is None
+                else recorder.call_whole(function, args, unsized)
+            )
+
+        return wrapper  # type: ignore[return-value]
+
+    return decorate
 
 
 def is_nested() -> bool:

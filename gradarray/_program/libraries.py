@@ -13,12 +13,12 @@ import numpy as np
 from .._arrays import NUMPY, Array, Library, library_of, register_library
 from .active import NotRecordable, StandInBase, active, example_of
 from .recorder import Recorder
-from .stand_ins import ArrayStandIn, NumberStandIn, TensorStandIn, call, class_for
+from .stand_ins import ArrayStandIn, NumberStandIn, TensorStandIn, call, class_for, measured
 from .storage import is_example
 
-_FACTS = """dtype_name dtype widest has device layout address itemsize strides is_dense
-    is_column_major virtual_layout shares_memory is_read_only is_marked_frozen is_scalar is_sparse
-    is_uninitialized is_sharded"""
+_FACTS = """dtype_name dtype widest has device itemsize is_read_only is_marked_frozen is_scalar
+    is_sparse is_uninitialized is_sharded"""
+_LAYOUTS = "layout address strides is_dense is_column_major virtual_layout shares_memory"
 # Methods that the real library runs on the examples, with the names of their lowerings.
 _RECORDED = {
     "astype": "astype",
@@ -75,7 +75,9 @@ class StandInLibrary(Library):
         super().__init__(_Namespace(real.xp))
         self.real, self.dialect, self.grad_enabled = real, real.dialect, real.grad_enabled
         for name in _FACTS.split():
-            setattr(self, name, _on_examples(getattr(real, name)))
+            setattr(self, name, _on_examples(getattr(real, name), example_of))
+        for name in _LAYOUTS.split():
+            setattr(self, name, _on_examples(getattr(real, name), measured))
         for name, lowering in _RECORDED.items():
             setattr(self, name, _recorded(lowering, getattr(real, name)))
 
@@ -142,12 +144,11 @@ class StandInLibrary(Library):
         return target
 
 
-def _as_array(value: Any) -> Any:
-    return np.float64(value._example) if type(value) is NumberStandIn else example_of(value)
+def _on_examples(method: Callable[..., Any], example: Callable[[Any], Any]) -> Callable[..., Any]:
+    def as_array(value: Any) -> Any:
+        return np.float64(value._example) if type(value) is NumberStandIn else example(value)
 
-
-def _on_examples(method: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: method(*map(_as_array, args))
+    return lambda *args: method(*map(as_array, args))
 
 
 def _recorded(name: str, method: Callable[..., Any]) -> Callable[..., Any]:

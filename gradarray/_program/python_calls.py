@@ -1,12 +1,18 @@
 """Calls that the executor hands back to the library."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import NUMPY, Library
-from .storage import is_example, library_of_example
+from .._ext.arguments import Branch, Leaf, filled, leaves, map_leaves
+from .active import NotRecordable, StandInBase
+from .operations import Operation, View, new_view
+from .storage import base_of, geometry_of, is_example, library_of_example
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
 
 _NUMBERS = (float, bool, int)
 
@@ -43,50 +49,115 @@ def _as_scalar(values: np.ndarray) -> Any:
     return values[()]
 
 
-class Operand:
-    """Stands, among a call's arguments, for one of the operation's operands."""
+class Held:
+    """Stands for a result that the executor keeps whole, under a `Storage.key`."""
 
-    __slots__ = ("convert", "position")
+    __slots__ = ("key",)
 
-    def __init__(self, position: int, form: Form) -> None:
-        self.position, self.convert = position, form.converter()
+    def __init__(self, key: int) -> None:
+        self.key = key
 
 
 class PythonCall(NamedTuple):
-    """`function(*args, **kwargs)`. It holds only while the results have the recorded shapes.
-
-    `expected` has an entry for each result: a `Form`, or the value itself if it is no array.
-    """
+    """`function(*args, **kwargs)`. It holds only while the results are as they were recorded."""
 
     name: str
     function: Callable[..., Any]
-    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    # A template of `(args, kwargs)` for `filled`, over the operands and then the held arrays.
+    arguments: Any
+    held: list[int]
+    # For each result a `Form`, a `Held`, or the value itself if it is no array.
     expected: list[Any]
+    # The arguments that are not arrays.
+    constants: list[Any]
     work: int = 50_000
 
-    def run(self, operands: list[np.ndarray], results: list[np.ndarray], *_: Any) -> bool:
-        def resolved(leaf: Any) -> Any:
-            if type(leaf) is not Operand:
-                return leaf
-            values = operands[leaf.position]
-            return values if leaf.convert is None else leaf.convert(values)
-
-        args, kwargs = map_leaves(resolved, self.arguments)
+    def run(
+        self, operands: list[Any], results: list[np.ndarray], inputs: list[Any], held: Any
+    ) -> bool:
+        operands += [held[key] if key < 0 else inputs[key] for key in self.held]
+        args, kwargs = filled(self.arguments, operands)
         try:
             with np.errstate(all="ignore"):
-                found = list(leaves(self.function(*args, **kwargs)))
+                found = leaves(self.function(*args, **kwargs))
         except Exception:
             # The plain function runs next, and raises it in its own words.
             return False
+        if len(found) != len(self.expected):
+            return False
         targets = iter(results)
-        return len(found) == len(self.expected) and all(
-            _store(value, expected, next(targets)) if type(expected) is Form else value == expected
-            for value, expected in zip(found, self.expected, strict=True)
-        )
+        for value, expected in zip(found, self.expected, strict=False):
+            if type(expected) is Held:
+                held[expected.key] = value
+            elif not (
+                _store(value, expected, next(targets))
+                if type(expected) is Form
+                else value == expected
+            ):
+                return False
+        return True
+
+
+def record_callback(
+    recorder: "Recorder",
+    name: str,
+    function: Callable[..., Any],
+    arguments: Any,
+    result: Any,
+    takes_held: bool = False,
+    unsized: bool = False,
+) -> Any:
+    """Add a call that gave this result on the examples, and return stand-ins for the result."""
+    given = [leaf for leaf in leaves(arguments) if isinstance(leaf, StandInBase)]
+    held = [x for x in given if takes_held and x._storage.key is not None]
+    viewed = [x for x in given if not (takes_held and x._storage.key is not None)]
+    # The layout can decide the result, as for `ravel("K")`.
+    operands = tuple(map(recorder.laid_out, viewed))
+    forms = (Form.of(x._example, x._geometry.dtype) for x in viewed)
+    converters = [*(form.converter() for form in forms), *[None] * len(held)]
+    places = {id(x): Leaf(k, converters[k]) for k, x in enumerate(viewed + held)}
+    results: list[View] = []
+    expected: list[Any] = []
+
+    def stand_in(value: Any) -> Any:
+        if not (is_example(value) or type(value) is float):
+            if not (value is None or isinstance(value, int | str | complex | np.dtype)):
+                raise NotRecordable(f"{name} gives a {type(value).__name__}")
+            expected.append(value)
+            return value
+        if hasattr(value, "resolve_conj"):
+            value = value.resolve_conj().resolve_neg()
+        geometry = geometry_of(value)
+        view = new_view(geometry.shape, geometry.dtype, geometry.strides)
+        made = recorder.stand_in(value, view, geometry)
+        if unsized and geometry.shape and base_of(value, viewed) is None:
+            made._storage.key = next(recorder.keys)
+            expected.append(Held(made._storage.key))
+        else:
+            results.append(view)
+            expected.append(Form.of(value, geometry.dtype))
+        return made
+
+    stand_ins = map_leaves(stand_in, result)
+    template = _as_template(map_leaves(lambda leaf: places.get(id(leaf), leaf), arguments))
+    constants = [leaf for leaf in leaves(arguments) if id(leaf) not in places]
+    keys: list[Any] = [x._storage.key for x in held]
+    call = PythonCall(name, function, template, keys, expected, constants)
+    recorder.builder.operations.append(Operation("python", tuple(results), operands, call))
+    return stand_ins
+
+
+def storing(key: int, form: Form, view: View) -> Operation:
+    """Copies a held array to a buffer, which needs it to have the recorded shape."""
+    call = PythonCall("a check of a length", lambda x: x, ((Leaf(0),), {}), [key], [form], [])
+    return Operation("python", (view,), (), call)
 
 
 def _store(value: Any, form: Form, target: np.ndarray) -> bool:
-    if type(value) is not form.kind or form.kind is np.ndarray:
+    if type(value) is np.ndarray and value.dtype is target.dtype:
+        if value.shape != target.shape:
+            return False
+    elif type(value) is not form.kind or form.kind is np.ndarray:
         if not is_example(value) or form.library.dtype_name(value.dtype) != form.dtype:
             return False
         value = form.library.to_host(value)
@@ -96,20 +167,12 @@ def _store(value: Any, form: Form, target: np.ndarray) -> bool:
     return True
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    """What lies in tuples, lists and dicts, at any depth."""
-    if isinstance(value, tuple | list) or type(value) is dict:
-        for item in value.values() if type(value) is dict else value:
-            yield from leaves(item)
-    else:
-        yield value
-
-
-def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+def _as_template(value: Any) -> Any:
+    """The same for `filled`, which knows no named tuples."""
     kind = type(value)
     if kind is dict:
-        return {key: map_leaves(function, item) for key, item in value.items()}
+        return {key: _as_template(item) for key, item in value.items()}
     if not issubclass(kind, tuple | list):
-        return function(value)
-    items = [map_leaves(function, item) for item in value]
-    return items if kind is list else getattr(kind, "_make", kind)(items)
+        return value
+    items = list(map(_as_template, value))
+    return kind(items) if kind in (tuple, list) else Branch(getattr(kind, "_make", kind), items)

@@ -1,5 +1,6 @@
 """Recording array code. Each call runs on the examples, and is added to the program."""
 
+import itertools
 import operator
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import NUMPY, Library
+from .._arrays import Library
 from .._errors import InvalidArgumentError
+from .._ext.arguments import leaves, map_leaves
 from . import indexing
 from .active import NotRecordable, StandInBase, active, example_of, unrecorded
 from .builder import Builder, Unsupported
 from .lowering import Call, has_lowering, lower
 from .operations import Buffer, Operation, Program, View, new_view, without_dead_code
-from .python_calls import Form, Operand, PythonCall, leaves, map_leaves
+from .python_calls import Form, record_callback, storing
 from .storage import (
     Geometry,
     Storage,
+    base_of,
     geometry_of,
     is_example,
     library_of_example,
@@ -29,6 +32,8 @@ MOST_OPERATIONS = 1_000_000
 # A larger result of constants is computed on each call instead of being kept.
 _LARGEST_CONSTANT = 65536
 _CHECKED_BYTES = 2**24
+# What the tape does with a sparse gradient. These keep the length of a callback's result open.
+_FOR_ANY_LENGTH = frozenset({"astype", "concat", "copy", "sum"})
 _UNIFORM = frozenset(
     f"{prefix}{name}{suffix}"
     for name in ("zeros", "ones", "full", "empty")
@@ -50,7 +55,7 @@ class Recorder:
     ) -> None:
         self.builder, self._class_for, self.library_for = Builder(), stand_in_class, library_for
         self.inputs: list[Buffer] = []
-        self.has_ended, self._is_paused = False, False
+        self.has_ended, self._is_paused, self.keys = False, False, itertools.count(-1, -1)
         # The plain arrays that were operands, with checksums of their values at the time.
         self.captured: dict[Geometry, tuple[StandInBase, int]] = {}
 
@@ -83,6 +88,7 @@ class Recorder:
         geometry = geometry_of(example)
         stand_in = self.stand_in(example, view_like(geometry), geometry)
         stand_in._storage.read_only = "it writes to one of its arguments"
+        stand_in._storage.key = len(self.inputs)
         self.inputs.append(stand_in._storage.content.buffer)
         return stand_in
 
@@ -117,8 +123,20 @@ class Recorder:
             raise NotRecordable("it changes a plain array after using it")
 
     def view(self, value: Any) -> View:
-        stand_in = self.own(value)
+        stand_in = self.measured(self.own(value))
         return stand_in._storage.read(self.builder, stand_in._geometry)
+
+    def laid_out(self, stand_in: StandInBase) -> View:
+        return self.measured(stand_in)._storage.laid_out(self.builder, stand_in._geometry)
+
+    def measured(self, stand_in: Any) -> Any:
+        """From here on, the program holds only where this array has the example's shape."""
+        storage = stand_in._storage
+        key, storage.key = storage.key, None
+        if key is not None and key < 0:
+            form = Form.of(stand_in._example, storage.root.dtype)
+            self.builder.operations.append(storing(key, form, storage.content))
+        return stand_in
 
     def _owned(self, leaf: Any) -> Any:
         if type(leaf) is slice:
@@ -140,14 +158,19 @@ class Recorder:
             raise too_long()
         arguments = map_leaves(self._owned, (args, kwargs))
         operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, StandInBase)]
+        for operand in operands:
+            if (key := operand._storage.key) is not None and name != "detach":
+                if key < 0 and name in _FOR_ANY_LENGTH:
+                    return self.call_whole(function, args, unsized=True, **kwargs)
+                self.measured(operand)
         is_known = has_lowering(name, len(args), tuple(kwargs))
         examples = map_leaves(example_of, arguments)
         if is_known:
             result = function(*examples[0], **examples[1])
         else:
             result = self._call_unknown(function, examples, operands)
-        found = list(leaves(result))
-        bases = [_base_of(value, operands) for value in found]
+        found = leaves(result)
+        bases = [base_of(value, operands) for value in found]
         if name and name != "trim_zeros" and found and all(base is not None for base in bases):
             if not is_known:
                 result = function(*examples[0], **examples[1])
@@ -160,11 +183,25 @@ class Recorder:
         for base in bases:
             if base is not None:
                 base._storage.read_only = "it writes to an array that has a view of another dtype"
-        stand_ins = self._call_back(name, function, arguments, result)
+        stand_ins = record_callback(
+            self, name or function.__qualname__, function, arguments, result
+        )
         for stand_in, base in zip(leaves(stand_ins), bases, strict=True):
             if base is not None:
                 stand_in._storage.read_only = base._storage.read_only
         return stand_ins
+
+    def call_whole(self, function: Any, args: Any, unsized: bool, **kwargs: Any) -> Any:
+        """See `opaque`."""
+        if not any(isinstance(leaf, StandInBase) for leaf in leaves(args)):
+            return function(*args, **kwargs)
+        arguments = map_leaves(self._owned, (args, kwargs))
+        examples = map_leaves(example_of, arguments)
+        with self.paused():
+            result = function(*examples[0], **examples[1])
+        if result is examples[0][0]:
+            return args[0]
+        return record_callback(self, function.__name__, function, arguments, result, True, unsized)
 
     def _call_unknown(self, function: Any, examples: Any, operands: list[StandInBase]) -> Any:
         """Call code that might write to its arguments, which would go unrecorded."""
@@ -180,7 +217,7 @@ class Recorder:
         return result
 
     def _as_views(self, result: Any, bases: list[Any], operands: list[StandInBase]) -> Any:
-        examples = list(leaves(result))
+        examples = leaves(result)
         if any(getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)() for x in examples):
             return None
         shared = []
@@ -188,7 +225,8 @@ class Recorder:
             geometry = geometry_of(example)
             if geometry.dtype != base._geometry.dtype:
                 return None
-            is_same = example is base._example
+            # `detach` gives another tensor with the same layout.
+            is_same = example is base._example or (base._storage.key or 0) < 0
             shared.append(
                 base
                 if is_same
@@ -213,9 +251,9 @@ class Recorder:
             return None
         _, shape, _, dtype = geometry_of(result)
         library, builder = library_of_example(result), self.builder
-        if name in _UNIFORM:
+        if name in _UNIFORM and operands and operands[0] is next(iter(arguments[0]), None):
             # Only the shape and dtype of a first array count.
-            operands = [x for x in operands if not (arguments[0] and x is arguments[0][0])]
+            operands = operands[1:]
         if 0 in shape and is_known:
             return new_view(shape, dtype)
         if all(x._storage.content.buffer.is_constant for x in operands):
@@ -231,41 +269,6 @@ class Recorder:
             return None
         args, kwargs = map_leaves(self._as_operand, arguments)
         return lower(name, Call(builder, library, shape, dtype, examples), args, kwargs)
-
-    def _call_back(
-        self, name: str, function: Callable[..., Any], arguments: Any, result: Any
-    ) -> Any:
-        """Record a call that the executor will make through Python."""
-        operands: list[View] = []
-        results: list[View] = []
-        expected: list[Any] = []
-
-        def placeholder(leaf: Any) -> Any:
-            if not isinstance(leaf, StandInBase):
-                return leaf
-            # The layout can decide the result, as for `ravel("K")`.
-            operands.append(leaf._storage.laid_out(self.builder, leaf._geometry))
-            return Operand(len(operands) - 1, Form.of(leaf._example, leaf._geometry.dtype))
-
-        def stand_in(value: Any) -> Any:
-            if not (is_example(value) or type(value) is float):
-                if not (value is None or isinstance(value, int | str | complex | np.dtype)):
-                    raise NotRecordable(f"{name or function} gives a {type(value).__name__}")
-                expected.append(value)
-                return value
-            if hasattr(value, "resolve_conj"):
-                value = value.resolve_conj().resolve_neg()
-            geometry = geometry_of(value)
-            results.append(new_view(geometry.shape, geometry.dtype, geometry.strides))
-            expected.append(Form.of(value, geometry.dtype))
-            return self.stand_in(value, results[-1], geometry)
-
-        template, stand_ins = map_leaves(placeholder, arguments), map_leaves(stand_in, result)
-        call = PythonCall(
-            name or getattr(function, "__qualname__", "?"), function, template, expected
-        )
-        self.builder.operations.append(Operation("python", tuple(results), tuple(operands), call))
-        return stand_ins
 
     def read(self, value: StandInBase) -> Any:
         """The example itself. The program then holds only where it has these values."""
@@ -322,7 +325,7 @@ class Recorder:
         )
 
     def writable(self, target: Any) -> Any:
-        target = self.own(target)
+        target = self.measured(self.own(target))
         if target._storage.read_only:
             raise NotRecordable(target._storage.read_only)
         return target
@@ -330,7 +333,7 @@ class Recorder:
     def call(self, compiled: Any, operands: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         """Record a run of other code, which gave these results on the examples."""
         owned = [self.own(operand) for operand in operands]
-        views = tuple(x._storage.laid_out(self.builder, x._geometry) for x in owned)
+        views = tuple(map(self.laid_out, owned))
         geometries = list(map(geometry_of, results))
         outputs = tuple(map(view_like, geometries))
         self.builder.operations.append(Operation("call", outputs, views, compiled))
@@ -366,18 +369,6 @@ def too_long() -> ProgramTooLong:
         f"the function makes more than {MOST_OPERATIONS:,} operations, which is too many to "
         "record; put the body of its loop in a function with its own ga.jit, which is recorded once"
     )
-
-
-def _base_of(value: Any, operands: list[StandInBase]) -> Any:
-    """The operand whose memory a result shares, if any."""
-    if type(value) is np.ndarray:
-        address = NUMPY.address(value) if value.base is not None else None
-    else:
-        address = library_of_example(value).address(value) if is_example(value) else None
-    same = next((x for x in operands if x._example is value and x._geometry.address), None)
-    if same is not None or not address or 0 in value.shape:
-        return same
-    return next((x for x in operands if x._storage.holds(address)), None)
 
 
 def _read_only(example: Any) -> Any:

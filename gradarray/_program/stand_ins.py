@@ -14,93 +14,38 @@ from typing import Any
 import numpy as np
 
 from .._arrays import NUMPY, find_library, library_of
+from .._ext.arguments import leaves, map_leaves
 from .active import NotRecordable, StandInBase, active, example_of, is_sparse_product
 from .lowering import has_lowering
-from .python_calls import leaves, map_leaves
 from .storage import is_example
 
+
+def _names(text: str, suffix: str = "") -> frozenset[str]:
+    return frozenset(name + suffix for name in text.split())
+
+
 # These tell what an array is like, which is the same on every call.
-_FACTS = frozenset(
-    [
-        "shape",
-        "ndim",
-        "size",
-        "dtype",
-        "device",
-        "itemsize",
-        "nbytes",
-        "strides",
-        "flags",
-        "result_type",
-        "can_cast",
-        "finfo",
-        "iinfo",
-        "isdtype",
-        "broadcast_shapes",
-        "iscomplexobj",
-        "isrealobj",
-        "may_share_memory",
-        "shares_memory",
-        "numel",
-        "nelement",
-        "dim",
-        "ndimension",
-        "stride",
-        "is_contiguous",
-        "element_size",
-        "is_floating_point",
-        "is_complex",
-        "is_cpu",
-        "is_cuda",
-        "is_sparse",
-        "is_meta",
-        "is_conj",
-        "is_neg",
-        "is_leaf",
-        "is_inference",
-        "layout",
-        "requires_grad",
-        "grad_fn",
-        "promote_types",
-        "__array_namespace_info__",
-        "__len__",
-    ]
+_OF_SIZE = _names(
+    """shape size nbytes strides flags numel nelement stride is_contiguous may_share_memory
+    shares_memory __len__"""
 )
-_COMPUTED_ATTRIBUTES = frozenset({"T", "mT", "mH", "H", "real", "imag"})
-_ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
-# These change a tensor's shape or memory, and not its values.
-_REARRANGING = "as_strided resize resize_as set squeeze unsqueeze swapaxes swapdims t transpose"
-_RANDOM = "bernoulli cauchy exponential geometric log_normal normal random uniform"
-_UNRECORDABLE = frozenset(
-    [
-        "data_ptr",
-        "numpy",
-        "untyped_storage",
-        "storage",
-        "storage_offset",
-        "backward",
-        "register_hook",
-        "tobytes",
-        "tofile",
-        "detach_",
-        "requires_grad_",
-        "share_memory_",
-    ]
-) | {f"{name}_" for name in f"{_REARRANGING} {_RANDOM}".split()}
+_FACTS = _OF_SIZE | _names(
+    """ndim dtype device itemsize result_type can_cast finfo iinfo isdtype broadcast_shapes
+    iscomplexobj isrealobj dim ndimension element_size is_floating_point is_complex is_cpu is_cuda
+    is_sparse is_meta is_conj is_neg is_leaf is_inference layout requires_grad grad_fn
+    promote_types __array_namespace_info__"""
+)
+_COMPUTED_ATTRIBUTES = _names("T mT mH H real imag")
+_ARITHMETIC = _names("add sub mul truediv floordiv mod pow matmul and or xor lshift rshift")
+_UNRECORDABLE = _names(
+    "data_ptr numpy untyped_storage storage storage_offset backward register_hook tobytes tofile"
+) | _names(
+    # In place, these change something other than the values, or draw random ones.
+    """as_strided resize resize_as set squeeze unsqueeze swapaxes swapdims t transpose detach
+    requires_grad share_memory bernoulli cauchy exponential geometric log_normal normal random
+    uniform""",
+    suffix="_",
+)
 
 
 def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -108,7 +53,7 @@ def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     found = (leaf._recorder for leaf in leaves((args, kwargs)) if isinstance(leaf, StandInBase))
     recorder = next((recorder for recorder in found if not recorder.has_ended), active.get())
     if recorder is None or name in _FACTS:
-        args, kwargs = map_leaves(example_of, (args, kwargs))
+        args, kwargs = map_leaves(measured if name in _OF_SIZE else example_of, (args, kwargs))
         return function(*args, **kwargs)
     if name in _UNRECORDABLE or kwargs.get("inplace"):
         raise NotRecordable(f"it calls {name}() on an array that depends on its arguments")
@@ -140,6 +85,13 @@ def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         raise NotRecordable(f"it calls {name} with out= and where=, or with several outputs")
     _assign(recorder, out, ..., recorder.apply(name, function, *args, **kwargs))
     return out
+
+
+def measured(value: Any) -> Any:
+    """The example, for a caller that looks at its size."""
+    if isinstance(value, StandInBase) and value._storage.key is not None:
+        value._recorder.measured(value)
+    return example_of(value)
 
 
 def _assign(recorder: Any, target: Any, index: Any, values: Any) -> None:
@@ -232,14 +184,14 @@ class StandIn(StandInBase):
     __bool__, __float__, __int__, __complex__ = map(_reading, (bool, float, int, complex))
     __index__, __round__, __trunc__ = map(_reading, (operator.index, round, math.trunc))
 
-    shape = property(lambda self: self._storage.seen(self._example).shape)
+    shape = property(lambda self: measured(self).shape)
     ndim = property(lambda self: len(self._geometry.shape))
     dtype = property(lambda self: self._example.dtype)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        found = getattr(self._storage.seen(self._example), name)
+        found = getattr(measured(self) if name in _OF_SIZE else self._example, name)
         if name in _FACTS or self._recorder.has_ended:
             return found
         if callable(found):
@@ -254,7 +206,7 @@ class StandIn(StandInBase):
         )
 
     def __len__(self) -> int:
-        return len(self._storage.seen(self._example))
+        return len(measured(self))
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))

@@ -11,7 +11,7 @@ import numpy as np
 from .._arrays import NUMPY, Library, find_library
 from .._ext import views
 from .._ext.tape import Recorded
-from .active import NotRecordable
+from .active import NotRecordable, StandInBase
 from .builder import Builder
 from .operations import SIZES, Buffer, Shape, View, extent
 
@@ -86,18 +86,15 @@ class Storage:
     It is copied to the root's layout when a view needs that, or before the first write.
     """
 
-    __slots__ = ("content", "is_measured", "read_only", "root")
+    __slots__ = ("content", "key", "read_only", "root")
 
-    def __init__(self, root: Geometry, content: View, read_only: str | None = None) -> None:
+    def __init__(self, root: Geometry, content: View) -> None:
         self.root, self.content = root, content
         # Why it must not be written.
-        self.read_only = read_only
-        # Whether the function has looked at its shape.
-        self.is_measured = False
-
-    def seen(self, example: Any) -> Any:
-        self.is_measured = True
-        return example
+        self.read_only: str | None = None
+        # While nothing depends on the root's shape, where the executor keeps that array whole: the
+        # number of an input, or a negative one for the result of a callback.
+        self.key: int | None = None
 
     def holds(self, address: int) -> bool:
         low, span = extent(self.root.shape, self.root.strides)
@@ -132,3 +129,17 @@ class Storage:
     def _copy(self, builder: Builder) -> None:
         content, self.content = self.content, view_like(self.root)
         builder.emit("copy", self.content, content)
+
+
+def base_of(value: Any, operands: list[StandInBase]) -> Any:
+    """The operand whose memory a result shares, if any."""
+    if type(value) is np.ndarray:
+        address = NUMPY.address(value) if value.base is not None else None
+    else:
+        address = library_of_example(value).address(value) if is_example(value) else None
+    same = next((x for x in operands if x._example is value and x._geometry.address), None)
+    if same is not None or not address or 0 in value.shape:
+        return same
+    # Two inputs may be interleaved, as the columns of one table are.
+    holders = [x for x in operands if x._storage.holds(address)]
+    return min(holders, key=lambda x: x._geometry.address != address, default=None)

@@ -14,6 +14,7 @@ from ..._backends.terms import Term, owners_of
 from ..._containers.sparse import SparseRows
 from ..._errors import InvalidArgumentError
 from ..._ext import load_kernels
+from ..._program.active import opaque
 from .. import ops
 from ..traced import library_for
 from .helpers import arange_like
@@ -34,14 +35,21 @@ class Bags(NamedTuple):
     places: Array | None  # where the ids stood among those given, if there may have been padding
     size: int | None  # of every bag, if that is known to be the same
     shape: tuple[int, ...]  # of the array of bags
-    ids_shape: tuple[int, ...]  # as given
+    # Empty, with the shape of the ids as given and one more axis. Unlike a tuple of sizes, an array
+    # lets a recording hold for any number of ids.
+    outline: Array
     table_shape: tuple[int, ...]
     mean: bool
+
+    @property
+    def ids_shape(self) -> tuple[int, ...]:
+        return tuple(self.outline.shape[:-1])
 
     def owners(self) -> Array:
         return owners_of(self.starts, self.ids.shape[0])
 
 
+@opaque(unsized=True)
 def checked_bags(table: Array, ids: Any, offsets: Any, padding_id: int | None, mean: bool) -> Bags:
     """Of the table, only its shape, library and device are used."""
     flat, ids_shape, kept = checked_ids("ids", ids, table, table.shape[0], padding_id)
@@ -59,7 +67,8 @@ def checked_bags(table: Array, ids: Any, offsets: Any, padding_id: int | None, m
         places, size = xp.nonzero(kept)[0], None
         flat, starts = xp.take(flat, places), xp.searchsorted(places, starts)
         starts = xp.astype(starts, flat.dtype, copy=False)
-    return Bags(flat, starts, places, size, shape, ids_shape, tuple(table.shape), mean)
+    outline = xp.empty((*ids_shape, 0), dtype=flat.dtype, device=flat.device)
+    return Bags(flat, starts, places, size, shape, outline, tuple(table.shape), mean)
 
 
 def _checked_starts(offsets: Any, ids: Array) -> Array:
@@ -71,6 +80,7 @@ def _checked_starts(offsets: Any, ids: Array) -> Array:
     return starts
 
 
+@opaque()
 def pooled(table: Array, bags: Bags, weights: Array | None, dtype: str) -> Array:
     """Each bag's weighted sum or mean, computed in the work dtype and rounded to `dtype`."""
     library = library_of(table)
@@ -82,6 +92,7 @@ def pooled(table: Array, bags: Bags, weights: Array | None, dtype: str) -> Array
     return _by_bag(bags, out)
 
 
+@opaque()
 def dots(table: Array, bags: Bags, queries: Array) -> Array:
     """Each id's row times its bag's query, shaped like the ids: the gradient of the weights."""
     library, shape = library_of(table), (*bags.shape, *table.shape[1:])
@@ -101,18 +112,19 @@ def dots(table: Array, bags: Bags, queries: Array) -> Array:
 
 def row_gradient(bags: Bags, g: Array, weights: Array | None, owned: bool = False) -> SparseRows:
     """The table's gradient in factored form. With `owned`, it may keep the memory of `g`."""
-    library, source = library_of(g), _sources(bags, g)
+    source, records = _sources(bags, g), library_for(g).records
     work = work_dtype(dtype_name(g), *([] if weights is None else [dtype_name(weights)]))
     source = source if owned or bags.mean else copy_of(source)
     term = Term(
-        library.astype(source, work),
+        library_of(source).astype(source, work),
         bags.starts,
-        _own_weights(bags, weights, work),
-        bags.ids.shape[0],
+        None if weights is None else _own_weights(bags, weights, work),
+        None if records else bags.ids.shape[0],
     )
     return SparseRows._factored(bags.ids, (term,), bags.table_shape)
 
 
+@opaque()
 def largest(table: Array, bags: Bags) -> tuple[Array, Array]:
     """Each column's maximum in each bag, and where in `bags.ids` it first is, or else 0 and -1.
 
@@ -151,6 +163,7 @@ def _with_trailing_axes(x: Array, ndim: int) -> Array:
     return ops.reshape(x, (*x.shape, *[1] * (ndim - x.ndim)))
 
 
+@opaque(unsized=True)
 def _own_weights(bags: Bags, weights: Array | None, dtype: str) -> Array | None:
     if weights is None:
         return None
@@ -184,7 +197,7 @@ def by_id(bags: Bags, values: Array) -> Array:
 def _flat_bags(bags: Bags, x: Array) -> Array:
     if len(bags.shape) == 1:
         return x
-    return ops.reshape(x, (bags.starts.shape[0] - 1, *bags.table_shape[1:]))
+    return ops.reshape(x, (math.prod(bags.shape), *bags.table_shape[1:]))
 
 
 def _sources(bags: Bags, x: Array) -> Array:
@@ -194,8 +207,13 @@ def _sources(bags: Bags, x: Array) -> Array:
         return x
     if bags.size is not None:
         return x / max(bags.size, 1)
-    sizes = ops.astype(bags.starts[1:] - bags.starts[:-1], x.dtype)
+    sizes = ops.astype(_sizes(bags), x.dtype)
     return x / _with_trailing_axes(ops.maximum(sizes, 1.0), x.ndim)
+
+
+@opaque()
+def _sizes(bags: Bags) -> Array:
+    return bags.starts[1:] - bags.starts[:-1]
 
 
 def from_bags(bags: Bags, x: Array) -> Array:

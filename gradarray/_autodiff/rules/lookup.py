@@ -10,6 +10,7 @@ from ..._backends.terms import Term
 from ..._containers.sparse import SparseRows, as_row_indices, listed_indices
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Deferred
+from ..._program.active import opaque
 from .. import ops
 from ..backward import Total
 from ..graph import Flow, Memory
@@ -28,14 +29,14 @@ class Ids(NamedTuple):
 
 
 def checked_ids(name: str, ids: Any, like: Array, height: int, padding: int | None) -> Ids:
-    library, ids = library_for(like), as_numpy(ids, ()) if is_pandas(ids) else plain(ids)
+    library, ids = library_for(like, ids), as_numpy(ids, ()) if is_pandas(ids) else plain(ids)
     if isinstance(ids, int | np.integer | list | tuple | range):
         listed = listed_indices(ids)
         shape, flat = listed.shape, as_row_indices(listed.ravel().tolist(), plain(like))
     elif find_library(ids) is None or not is_integer(dtype_name(ids)):
         came = type(ids).__name__ if find_library(ids) is None else dtype_name(ids)
         raise InvalidArgumentError(f"{name} must be integers, got {came}")
-    elif find_library(ids) is not library or library.device(ids) != library.device(plain(like)):
+    elif describe(ids) != describe(plain(like)):
         raise InvalidArgumentError(f"{name} must be {describe(plain(like))}, got {describe(ids)}")
     else:
         shape, flat = tuple(ids.shape), library.xp.reshape(ids, (-1,))
@@ -60,19 +61,26 @@ class Rows(Deferred):
         values = self._values
         if len(self._ids.shape) != 1:
             values = ops.reshape(values, (rows.shape[0], *shape[1:]))
-        if kept is not None:
-            rows, values, owned = rows[kept], values[kept], True
         if type(values) is Traced:
-            Scattered(RowIndex(rows), values).add_to(total, owned)
-        elif owned:
+            if kept is not None:
+                values = ops.masked(values, ops.reshape(kept, (-1, *[1] * (len(shape) - 1))))
+            return Scattered(RowIndex(rows), values).add_to(total, owned)
+        if kept is not None:
+            (rows, values), owned = _without_padding(rows, values, kept), True
+        if owned:
             # In this form, the rows of several lookups are summed without being copied.
             total.add_rows(SparseRows._factored(rows, (Term(values),), tuple(shape)), True)
         else:
             total.add_rows(SparseRows(rows, values, shape), False)
 
 
+@opaque(unsized=True)
+def _without_padding(rows: Array, values: Array, kept: Array) -> tuple[Array, Array]:
+    return rows[kept], values[kept]
+
+
 def _rows_at(table: Array, ids: Ids) -> Array:
-    library = library_for(table)
+    library = library_for(table, ids.flat)
     rows = library.take_rows(table, ids.flat)
     if ids.kept is not None:
         rows = library.assign(rows, 0, ~ids.kept)
