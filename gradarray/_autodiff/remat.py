@@ -183,7 +183,9 @@ def _end_like(node: Node) -> Node:
 
 def _next_order() -> int:
     """Nodes made from now on have a lower order than this."""
-    order: int = Node(0, weak_kind(NUMPY, False, "float64"), (), (), Memory.BORROWED, Flow.LINEAR).order
+    order: int = Node(
+        0, weak_kind(NUMPY, False, "float64"), (), (), Memory.BORROWED, Flow.LINEAR
+    ).order
     return order
 
 
