@@ -86,6 +86,9 @@ class Primitive(Operation):
         level = max(operand._node.level for operand in operands if type(operand) is Traced)
         values = [value_at(level, operand) for operand in operands]
         result = self(*values, **options)
+        if type(result) is complex:
+            # Python takes a NumPy scalar for a float, and computes `1j * x` itself.
+            result, weak = np.complex128(result), True
         return self._record(level, result, operands, values, options, weak)
 
     def _record(

@@ -243,3 +243,9 @@ def test_a_large_array_whose_imaginary_part_changes(each_lib):
 
     with pytest.raises(ga.InvalidArgumentError, match="changed"):
         ga.grad(f)(each_lib.array(np.ones(1)))
+
+
+def test_python_numbers():
+    ga.check_grads(lambda x: np.exp(1j * x), 2.0, order=2)
+    ga.check_grads(lambda z: z**2 / z.conjugate(), 1 + 2j, order=2)
+    assert ga.jvp(lambda x: np.exp(1j * x), 0.0, 1.0) == (1, 1j)
