@@ -33,6 +33,8 @@ def checked(library, case, namespace, differences=True):
 @pytest.mark.parametrize("name", STANDARD)
 def test_the_standard_against_torch(each_lib, name):
     case = STANDARD[name]
+    if each_lib.name == "cupy" and name.split()[0] in ("eig", "eigvals"):
+        pytest.importorskip("cupy_backends.cuda.libs.cusolver", exc_type=ImportError)
     f, operands = checked(each_lib, case, None, differences=each_lib is NUMPY)
     tensors = [torch.tensor(x, requires_grad=True) for x in case.operands]
     results = as_list(case.function(array_api_compat.torch, *tensors))

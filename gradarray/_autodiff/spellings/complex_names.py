@@ -17,7 +17,7 @@ from ..refusals import ComplexOperandError, call_rule, no_complex_rule
 from ..rules import complex_values
 from ..rules.complex_values import conjugate, from_parts
 from ..rules.shapes import as_arrays, ravel
-from ..traced import holds_traced, is_complex, plain
+from ..traced import Traced, holds_traced, is_complex, plain
 
 # A name stands for that function or method in every library, with or without underscores.
 _TAKE_COMPLEX = """
@@ -44,6 +44,7 @@ _TAKE_COMPLEX = """
     scatter_add select setitem split squeeze stack swapaxes t take take_along_axis tile to transpose
     tril triu type_as unbind unsqueeze unstack view view_as vsplit vstack zero
 """
+_REAL = frozenset({float, int, bool, str, type(None)})
 
 
 @functools.cache
@@ -72,7 +73,10 @@ def _on_real_operands(label: str, rule: Callable[..., Any], args: Any, kwargs: A
 
 def holds_complex(values: Any) -> bool:
     for value in values:
-        if holds_complex(value) if type(value) in (tuple, list) else is_complex(value):
+        if (kind := type(value)) is Traced:
+            if value._last_node.kind.is_complex:
+                return True
+        elif kind not in _REAL and (holds_complex if kind in (tuple, list) else is_complex)(value):
             return True
     return False
 
