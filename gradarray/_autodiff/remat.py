@@ -210,14 +210,12 @@ def _new_results(output: Any, start: int) -> list[Traced]:
 def _can_repeat(results: list[Traced]) -> bool:
     """Otherwise the intermediates are kept.
 
-    An outer recording would keep those of both calls. And two calls cannot be compared on the
-    stand-ins for arrays, which have no values.
+    An outer recording would keep those of both calls. And under `jit` two calls cannot be
+    compared, since their values are not known yet.
     """
-    kinds = [(y._node.kind, y._value) for y in results]
-    return len({y._node.level for y in results}) == 1 and all(
-        not kind.nested and (kind.library.mutable or kind.library.on_host(value))
-        for kind, value in kinds
-    )
+    kinds = [y._node.kind for y in results]
+    one_level = len({y._node.level for y in results}) == 1
+    return one_level and not any(kind.nested or kind.library.records for kind in kinds)
 
 
 def _walk(results: list[Traced], start: int) -> tuple[list[Node], list[Node]]:

@@ -189,3 +189,17 @@ def test_custom_vjp_inside():
     square = ga.custom_vjp(np.square)
     square.defvjp(lambda x: (x * x, x), lambda x, g: (g * 2 * x,))
     assert_close(ga.grad(ga.remat(lambda x: square(np.sin(x)).sum()))(X), np.sin(2 * X))
+
+
+def test_with_jit_in_either_order():
+    def block(h):
+        return np.tanh(np.exp(h) * 0.3)
+
+    def loss(h, block):
+        return block(block(h)).sum()
+
+    inside = ga.jit(ga.grad(lambda h: loss(h, ga.remat(block))))
+    outside = ga.remat(ga.jit(block))
+    for h in rng.normal(size=(3, 5000)):
+        assert_close(inside(h), ga.grad(loss)(h, block), 1e-10)
+        assert_close(ga.grad(loss)(h, outside), ga.grad(loss)(h, block), 1e-10)
