@@ -161,3 +161,9 @@ def test_jvp_through_a_custom_backward_pass():
     assert_close(ga.jvp(with_bwd(lambda g: g), A, B)[1], 2 * A * B)
     with pytest.raises(ga.NotDifferentiableError, match="not linear"):
         ga.jvp(with_bwd(lambda g: np.clip(g, -0.1, 0.1)), A, B)
+
+
+def test_jvp_of_a_jitted_lookup():
+    fast = ga.jit(lambda table: ga.embedding(table, [2, 2, 0]) ** 2)
+    for table in (A, B, A):
+        assert_close(ga.jvp(fast, table, B)[1], (2 * table * B)[[2, 2, 0]])

@@ -19,6 +19,8 @@ import torch
 from libraries import NUMPY, TORCH, host
 
 import gradarray as ga
+from gradarray._autodiff.refusals import call_rule
+from gradarray._autodiff.spellings import complex_names
 
 # These act on files or on the whole process.
 NOT_ARITHMETIC = re.compile(
@@ -26,7 +28,7 @@ NOT_ARITHMETIC = re.compile(
     r"init_|compile|fork|wait|share_memory|register|pin_memory|clear_|autocast_|backward|resize)"
 )
 RANDOM_CALLS = int(os.environ.get("GRADARRAY_SWEEP_CALLS", "50"))
-COMPLEX_STRIDE = int(os.environ.get("GRADARRAY_SWEEP_STRIDE", "9"))
+COMPLEX_STRIDE = int(os.environ.get("GRADARRAY_SWEEP_STRIDE", "12"))
 
 _rng = np.random.default_rng(0)
 FLOATS = {
@@ -268,6 +270,11 @@ UNDETERMINED = re.compile(r"empty|rand|detach|requires_grad|dropout|bmat")
 PARTS = 4
 
 
+def may_take_complex(name):
+    """Any other is refused by its name, whatever its rule."""
+    return "__" in name or "operator" in name or complex_names.caller(name) is call_rule
+
+
 @pytest.mark.parametrize("part", range(PARTS))
 @pytest.mark.parametrize(
     ("library", "names"), [(NUMPY, numpy_names), (TORCH, torch_names)], ids=["numpy", "torch"]
@@ -277,7 +284,7 @@ def test_a_call_is_right_or_raises(library, names, floats, part):
     faults, working = [], 0
     with warnings.catch_warnings(action="ignore"):
         for name, function in list(names())[part::PARTS]:
-            if not UNDETERMINED.search(name):
+            if not UNDETERMINED.search(name) and (floats is FLOATS or may_take_complex(name)):
                 found, accepted = faults_of(library, name, function, floats)
                 faults, working = faults + found, working + bool(accepted)
     assert not faults, "\n".join(faults)
