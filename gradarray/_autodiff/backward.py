@@ -26,9 +26,10 @@ class Total(Sum):
     __slots__ = ()
 
     def add_rows(self, rows: SparseRows, owned: bool) -> None:
-        if self.node.kind.is_complex or type(rows._values) is Traced:
-            # Sparse gradients are real and plain.
-            self.add(self.fitted(ops.sum_into_rows(rows.values, rows.indices, rows.shape[0])), True)
+        if self.node.kind.is_complex:
+            # Sparse gradients are real.
+            library, values = self.node.kind.library, rows.values
+            self.add(library.add_rows(self.buffer(values), rows.indices, values), True)
         elif self.rows is None:
             self.rows, self.rows_owned = [rows], owned
         else:

@@ -11,7 +11,7 @@ from .._arrays import Array, library_of
 from .._autodiff import ops
 from .._autodiff.backward import Total
 from .._autodiff.graph import Flow, Memory, Node
-from .._autodiff.leaves import Arguments
+from .._autodiff.leaves import Arguments, densely
 from .._autodiff.primitive import Primitive, kind_of, value_at
 from .._autodiff.reach import Relay, pass_reach
 from .._autodiff.remat import _in_grad_mode, _Parts, _seed
@@ -115,12 +115,14 @@ def _on_tape(jitted: "Jitted", args: Any, kwargs: Any) -> tuple[Any, Recording |
                 f"{change} after {jitted._name} was called, and the backward pass needs its old "
                 "value; pass it as an argument"
             )
-        cotangents = {k: g for k, (g, _) in sorted(seeds.items())}
+        cotangents = {k: ops.conjugate(g) for k, (g, _) in sorted(seeds.items())}
         reached = None
         if any(total is not None for _, total in seeds.values()):
             reached = {k: _reached(total) for k, (_, total) in sorted(seeds.items())}
+        # A gradient that is itself differentiated is dense.
+        dense = Traced in map(type, (*values, *cotangents.values()))
         with _in_grad_mode(grad_mode):
-            found = jitted._derived(_pullback)(arguments, tuple(nodes), cotangents, reached)
+            found = jitted._derived(_pullback)(arguments, tuple(nodes), cotangents, reached, dense)
         return _Parts(dict(zip(nodes, found, strict=True)))
 
     # The results' gradients gather at the hub, and the arguments' fan out from the spokes.
@@ -154,11 +156,15 @@ def _reached(total: Total | None) -> Array | None:
 
 
 # The gradient that comes back through this is 1 wherever its operand reaches the result.
-_probe = Primitive(lambda x: x, lambda *_: ops.ones_like, flow=Flow.ELEMENTWISE, moves=True)
+_probe = Primitive(
+    lambda x: x, lambda *_: ops.ones_like, flow=Flow.ELEMENTWISE, moves=True, on_complex=True
+)
 
 
 def _pullback(function: Callable[..., Any]) -> Callable[..., Any]:
-    def pull_back(arguments: Any, positions: tuple[int, ...], cotangents: Any, reached: Any) -> Any:
+    def pull_back(
+        arguments: Any, positions: tuple[int, ...], cotangents: Any, reached: Any, dense: bool
+    ) -> Any:
         """For each position, the gradient and where it reaches. Without `reached`, everywhere."""
         template, leaves, _ = taken_apart(arguments)
 
@@ -177,7 +183,8 @@ def _pullback(function: Callable[..., Any]) -> Callable[..., Any]:
         found = gradients(lambda held: held[0])
         reaches = found if reached is None else gradients(lambda held: _probe(held[0]))
         return [
-            (g, None if reached is None else r) for (g,), (r,) in zip(found, reaches, strict=True)
+            (densely(g) if dense else g, None if reached is None else r)
+            for (g,), (r,) in zip(found, reaches, strict=True)
         ]
 
     return pull_back
@@ -195,7 +202,8 @@ class _Gradient(Deferred):
             total.add_rows(gradient._unrounded(), True)
         else:
             gradient = ops.positive(gradient) if is_python_float(gradient) else gradient
-            total.add(total.fitted(gradient), type(gradient) is np.ndarray)
+            # The backward pass carries the conjugate of a complex gradient.
+            total.add(total.fitted(ops.conjugate(gradient)), type(gradient) is np.ndarray)
         if self._reach is not None:
             source = Total(total.node)
             source.reach = Total(total.node)

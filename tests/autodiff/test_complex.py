@@ -247,6 +247,11 @@ def test_a_large_array_whose_imaginary_part_changes(each_lib):
         ga.grad(f)(each_lib.array(np.ones(1)))
 
 
+def test_through_a_jitted_function():
+    fast = ga.jit(lambda z, x: np.sin(z) * z.conj() * x)
+    ga.check_grads(lambda p: fast(p[0] * (1 + 1j), p[1]) * (2 + 1j), [Z, X], order=2)
+
+
 def test_python_numbers():
     ga.check_grads(lambda x: np.exp(1j * x), 2.0, order=2)
     ga.check_grads(lambda z: z**2 / z.conjugate(), 1 + 2j, order=2)

@@ -41,6 +41,6 @@ from ..rules.complex_values import angle, conjugate, real_part
 from ..rules.creation import adopt
 from ..rules.indexing import getitem, setitem
 from ..rules.reductions import sum_over
-from ..rules.scatter import copy_of, extract, sum_into_rows
+from ..rules.scatter import copy_of, extract
 from ..rules.selections import masked
 from ..writes import overwrite
