@@ -209,7 +209,7 @@ class Jitted:
         for (label, old), (_, new) in zip(before, watch.random_states(), strict=True):
             if old != new:
                 raise self._impure(f"it draws from {label}")
-        expected, mismatch = signature(first.program), difference(plain, first.result)
+        expected, mismatch = signature(first.program), difference(plain, first.result, first.program)
         second = trace(self._function, template, examples)
         if watch.changed():
             watch = Watch(self._source, objects)
@@ -233,7 +233,7 @@ class Jitted:
             if (
                 not again
                 or signature(again.program) != recording.signature
-                or difference(plain, again.result)
+                or difference(plain, again.result, again.program)
             ):
                 raise self._impure(f"its plain and its compiled result differ {mismatch}")
         self._family.accept_side_effects(unchanged, self._source)

@@ -106,8 +106,9 @@ def _signature_of(detail: Any) -> Any:
     )
 
 
-def difference(first: Any, second: Any) -> str | None:
-    """How two results differ by more than rounding, if they do."""
+def difference(first: Any, second: Any, program: Program | None = None) -> str | None:
+    """How two results differ by more than the rounding in their dtypes or the program's."""
+    dtypes = {o.results[0].dtype for o in program.operations if o.results} if program else ()
     (_, ours, our_statics), (_, theirs, their_statics) = taken_apart(first), taken_apart(second)
     if len(ours) != len(theirs) or repr(our_statics) != repr(their_statics):
         return "in structure"
@@ -116,8 +117,7 @@ def difference(first: Any, second: Any) -> str | None:
             return f"in type: {' '.join(_kind(x))} and {' '.join(_kind(y))}"
         a, b = _numbers(x), _numbers(y)
         if a.dtype.kind in "fc":
-            name = _kind(x)[1].replace("complex64", "float32").replace("complex128", "float64")
-            precision = PRECISIONS[name]
+            precision = max(PRECISIONS.get(dtype, 0) for dtype in (_kind(x)[1], *dtypes))
             with np.errstate(all="ignore"):
                 close = a == b
                 if not close.all():

@@ -290,6 +290,8 @@ class Recorder:
     def write(self, function: Any, target: Any, index: Any, values: Any, add: bool = False) -> None:
         """`function(target, index, values)` assigns at the index, or adds there."""
         target = self.writable(target)
+        if 0 in target._geometry.shape:
+            return
         index, values = map_leaves(self._owned, (index, values))
         examples = map_leaves(example_of, (target, index, values))
         storage, builder = target._storage, self.builder
