@@ -1,11 +1,13 @@
 """`jit`: choosing the recording for a call, and deciding when to make one."""
 
+import contextlib
 import functools
+import gc
 import sys
 import threading
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -173,7 +175,8 @@ class Jitted:
                 raise
             return Outcome(None, None)
         try:
-            recording = self._record(template, examples, statics, result, reason)
+            with _without_collector():
+                recording = self._record(template, examples, statics, result, reason)
         except NotRecordable as error:
             self._refuse(flat, str(error), quietly=is_nested())
             return Outcome(result, None)
@@ -281,6 +284,18 @@ class Jitted:
         for (transform, *_), derived in list(self._derivatives.items()):
             lines += derived._explained(f"{transform.__name__.lstrip('_')}({label})")
         return lines
+
+
+@contextlib.contextmanager
+def _without_collector() -> Iterator[None]:
+    """A recording makes many small objects and no cycles, so collecting would only slow it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Family:

@@ -76,7 +76,9 @@ class Builder:
             result = new_view(distinct, dtype, like)
             self.emit(name, result, *operands)
             if result.buffer.size and not any(view.buffer.is_mutable for view in operands):
-                self._computed[key], result.buffer.producer = result, self.operations[-1]
+                self._computed[key] = result
+                if name == "multiply":
+                    result.buffer.factors = result.strides, self.operations[-1].operands
         return result.broadcast_to(shape)
 
     def cast(self, x: View | float, dtype: str) -> View:
@@ -112,10 +114,11 @@ class Builder:
 
     def reduce(self, name: str, axes: Sequence[int], *operands: View) -> View:
         """Operands of one shape and dtype, combined over some axes, which are kept."""
-        first, producer = operands[0], operands[0].buffer.producer
-        is_product = producer and producer.name == "multiply" and producer.results[0] == first
-        if name == "sum" and producer and is_product and kernel_for("dot", first.dtype):
-            name, operands = "dot", producer.operands
+        first = operands[0]
+        if name == "sum" and first.buffer.factors and kernel_for("dot", first.dtype):
+            strides, factors = first.buffer.factors
+            if (first.shape, first.strides) == (factors[0].shape, strides):
+                name, operands = "dot", factors
         shape = tuple(1 if axis in axes else size for axis, size in enumerate(first.shape))
         if 0 in first.shape:
             raise Unsupported

@@ -20,7 +20,7 @@ SCATTERS = frozenset({"scatter", "scatter_add"})
 class Buffer:
     """Flat memory: an input, a constant, a captured array, or what operations write."""
 
-    __slots__ = ("dtype", "is_constant", "is_mutable", "memory", "producer", "size")
+    __slots__ = ("dtype", "factors", "is_constant", "is_mutable", "memory", "size")
 
     def __init__(self, size: int, dtype: str) -> None:
         self.size, self.dtype = size, dtype
@@ -29,8 +29,8 @@ class Buffer:
         self.is_constant = False
         # Whether it may be written after it has been read.
         self.is_mutable = False
-        # The element-wise operation that wrote all of it.
-        self.producer: Operation | None = None
+        # If it holds a product: its strides, and the factors, whose sum is then a dot product.
+        self.factors: tuple[Shape, tuple[View, ...]] | None = None
 
 
 class View(NamedTuple):

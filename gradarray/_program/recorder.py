@@ -363,6 +363,7 @@ class Recorder:
             outputs.append(view)
         for geometry in self.captured:
             self._check_unchanged(geometry)
+        self.captured.clear()
         return without_dead_code(Program(self.inputs, self.builder.operations, outputs))
 
 
