@@ -46,9 +46,9 @@ cdef inline int push(Words* words, int64_t word) except -1:
 cdef class Flat:
     """A tree as its arrays and floats, and a key that holds all the rest.
 
-    `describe(value)` gives a `Part`, something hashable, and the value's children if it is a
-    branch, or for an array one that `views` can read. The key leaves out the lengths of the leaves
-    whose positions are in `unsized`.
+    `describe(value)` gives a `Part`, something hashable, and either a branch's children and how to
+    make it of others, or an array that `views` can read. The key leaves out the lengths of the
+    leaves whose positions are in `unsized`.
     """
 
     cdef readonly list leaves
@@ -102,7 +102,7 @@ cdef class Flat:
             push(&self.words, part)
             self.statics.append(static)
             if part == BRANCH:
-                self.add(content, depth + 1)
+                self.add(content[0], depth + 1)
             elif part == FOREIGN or (part == ARRAY and not self.add_array(value, content)):
                 self.leaves.append(value)
                 self.has_foreign = True
@@ -178,6 +178,31 @@ cdef class Leaf:
 
     def __init__(self, position, convert=None):
         self.position, self.convert = position, convert
+
+
+def take_apart(tree, describe):
+    """A template of the tree for `filled`, its leaves in the order of `Flat`, and its other objects."""
+    cdef list found = [], statics = []
+    return template_of(tree, describe, found, statics), found, statics
+
+
+cdef template_of(value, describe, list found, list statics):
+    kind = type(value)
+    if kind is dict:
+        return {k: template_of(x, describe, found, statics) for k, x in (<dict>value).items()}
+    if kind is tuple or kind is list:
+        children = [template_of(child, describe, found, statics) for child in value]
+        return children if kind is list else tuple(children)
+    if kind is int or kind is str or kind is bool or value is None:
+        part = STATIC
+    elif cnp.PyArray_CheckExact(value) or kind is float or isinstance(value, NUMPY_NUMBERS):
+        part = ARRAY
+    else:
+        part, _, content = describe(value)
+    if part == BRANCH:
+        return Branch(content[1], template_of(content[0], describe, found, statics))
+    (statics if part == STATIC else found).append(value)
+    return value if part == STATIC else Leaf(len(found) - 1)
 
 
 cpdef filled(template, list leaves):

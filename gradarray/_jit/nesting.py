@@ -1,13 +1,12 @@
 """A jitted function that is called inside a differentiated one, or inside another recording."""
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._arrays import Array, library_of
+from .._arrays import Array
 from .._autodiff import ops
 from .._autodiff.backward import Total
 from .._autodiff.graph import Flow, Memory, Node
@@ -21,75 +20,46 @@ from .._autodiff.unchanged import Fingerprint
 from .._autodiff.unchanged import protected as protected_for_tape
 from .._containers.sparse import SparseRows
 from .._errors import InvalidArgumentError
-from .._ext.arguments import Flat, filled
+from .._ext.arguments import filled
 from .._ext.tape import Deferred
 from .._program.active import StandInBase, active, example_of, is_python_float
 from .._program.builder import executor
-from .._program.storage import is_example
 from .recordings import Recording
-from .trees import flatten, taken_apart
+from .trees import taken_apart
 
 if TYPE_CHECKING:
     from .function import Jitted
 
 
-def protected(example: Any) -> Any:
-    """The same values, for a function that might write to them."""
-    if isinstance(example, np.ndarray):
-        example = example.view()
-        example.flags.writeable = False
-    elif is_example(example) and not library_of(example).is_scalar(example):
-        example = library_of(example).copy(example)
-    return example
-
-
-def users_level() -> int:
-    """The `stacklevel` of the first caller outside this package."""
-    frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gradarray."):
-        frame, level = frame.f_back, level + 1
-    return level
-
-
-def nested_call(
-    jitted: "Jitted", flat: Flat, args: Any, kwargs: Any
-) -> tuple[Any, Recording | None]:
-    """The result and the recording that gave it. Without a recording, the call is still to make."""
-    if not flat.has_foreign:
-        return jitted._call(flat, args, kwargs, protect=True)
-    if any(type(leaf) is Traced for leaf in flat.leaves):
-        return _on_tape(jitted, args, kwargs)
-    if any(isinstance(leaf, StandInBase) for leaf in flat.leaves):
-        return _in_recording(jitted, args, kwargs)
+def nested_call(jitted: "Jitted", arguments: Any) -> tuple[Any, Recording | None]:
+    """`Jitted._attempt`, for arguments that are not all plain arrays in CPU memory."""
+    template, leaves, _ = taken_apart(arguments)
+    if Traced in map(type, leaves):
+        return _on_tape(jitted, template, leaves)
+    if any(isinstance(leaf, StandInBase) for leaf in leaves):
+        return _in_recording(jitted, template, leaves)
     return None, None
 
 
-def _in_recording(jitted: "Jitted", args: Any, kwargs: Any) -> tuple[Any, Recording | None]:
+def _in_recording(jitted: "Jitted", template: Any, leaves: list[Any]) -> tuple[Any, Any]:
     """One operation of the outer program runs the inner one."""
-    template, leaves, _ = taken_apart((args, kwargs))
-    args, kwargs = filled(template, list(map(example_of, leaves)))
-    flat, recorder = flatten((args, kwargs)), active.get()
-    if flat.has_foreign:
-        return None, None
+    arguments, recorder = filled(template, list(map(example_of, leaves))), active.get()
     if recorder is None:
-        return jitted._call(flat, args, kwargs, protect=True)
+        return jitted._attempt(arguments)
     with recorder.paused():
-        result, recording = jitted._call(flat, args, kwargs, protect=True)
+        result, recording = jitted._attempt(arguments)
+    if recording is None:
+        return result, None
     template, results, _ = taken_apart(result)
     slots = executor.FIRST_ARRAY + len(leaves) + len(results)
     # The outer frame has no place for the callbacks of the inner one.
-    if (
-        recording is None
-        or recording.compiled.executable.callbacks
-        or slots > executor.MOST_CALL_SLOTS
-    ):
+    if recording.compiled.executable.callbacks or slots > executor.MOST_CALL_SLOTS:
         return None, None
     return filled(template, recorder.call(recording.compiled, leaves, results)), recording
 
 
-def _on_tape(jitted: "Jitted", args: Any, kwargs: Any) -> tuple[Any, Recording | None]:
+def _on_tape(jitted: "Jitted", template: Any, leaves: list[Any]) -> tuple[Any, Any]:
     """The tape keeps only the arguments. The backward pass is a recording that starts from them."""
-    template, leaves, _ = taken_apart((args, kwargs))
     level = max(leaf._node.level for leaf in leaves if type(leaf) is Traced)
     nodes = {
         k: x._node for k, x in enumerate(leaves) if type(x) is Traced and x._node.level == level
@@ -102,18 +72,18 @@ def _on_tape(jitted: "Jitted", args: Any, kwargs: Any) -> tuple[Any, Recording |
         for x in leaves
     ]
     arguments = filled(template, values)
-    result, recording = nested_call(jitted, flatten(arguments), *arguments)
+    result, recording = jitted._attempt(arguments)
+    if recording is None:
+        return result, None
     template, results, _ = taken_apart(result)
-    if recording is None or any(type(y) is Traced and y._node.level >= level for y in results):
-        return None, None
     grad_enabled = next(filter(None, (node.kind.grad_enabled for node in nodes.values())), None)
     grad_mode = None if grad_enabled is None else grad_enabled()
 
     def pull(seeds: dict[int, tuple[Array, Total | None]]) -> Deferred:
         if (change := recording.watch.changed()) is not None:
             raise InvalidArgumentError(
-                f"{change} after {jitted._name} was called, and the backward pass needs its old "
-                "value; pass it as an argument"
+                f"{change} after {jitted._family.source.name} was called, and the backward pass "
+                "needs its old value; pass it as an argument"
             )
         cotangents = {k: ops.conjugate(g) for k, (g, _) in sorted(seeds.items())}
         reached = None

@@ -1,179 +1,250 @@
-"""One recording of a function: making it, making sure of it, and running it."""
+"""One recording of a function: making it, and making sure of it.
 
-import enum
+The function runs three times. Two recordings that differ show that it is impure. A plain run that
+differs from them shows that it noticed the stand-ins. For a derivative, the two extra runs stop as
+soon as the user's function returns, since only the library's own code comes after that.
+"""
+
 import functools
-import math
+import gc
 from collections import Counter
 from collections.abc import Callable
-from numbers import Number
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from .._arrays import PRECISIONS, Library, library_of
-from .._autodiff.traced import Traced
+from .._arrays import Library, library_of
+from .._autodiff.traced import Traced, plain
 from .._errors import ImpureFunctionError
 from .._ext.arguments import Leaf, filled
 from .._program.active import NotRecordable, StandInBase, example_of
 from .._program.assembly import assemble
 from .._program.libraries import new_recorder
-from .._program.operations import Buffer, Program
+from .._program.operations import Program
 from .._program.python_calls import Form
-from .._program.recorder import ProgramTooLong, checksum
+from .._program.recorder import ProgramTooLong, Recorder
 from .._program.storage import geometry_of, is_example
-from .trees import taken_apart, template_of
+from .comparing import CONSTANTS, difference, signature
+from .trees import taken_apart, with_leaves
+from .watch import Watch
 
-_CONSTANTS = (Number, str, bytes, type(None), type, np.dtype, enum.Enum, range, slice)
-
-
-class Trace(NamedTuple):
-    """A function's program, how its result is put together, and that result on the examples."""
-
-    program: Program
-    template: Any
-    result: Any
-    # The inputs on whose lengths nothing depends.
-    unsized: frozenset[int]
+_on_return: ContextVar[tuple[Any, Callable[[Any], None]] | None] = ContextVar("hook", default=None)
 
 
-def trace(function: Callable[..., Any], template: Any, examples: list[Any]) -> Trace:
-    """Raises `NotRecordable`, or `ProgramTooLong`."""
-    recorder, results = new_recorder(), []
+class _Enough(BaseException):
+    """Ends a run when the user's function has returned."""
 
-    def leaf(value: Any) -> Leaf:
-        if type(value) is Traced:
-            raise NotRecordable("it uses a traced array that is not an argument")
-        example = example_of(value)
-        if getattr(example, "requires_grad", False):
-            raise NotRecordable("torch's autograd has to see it, since a result requires grad")
-        if isinstance(value, StandInBase) and (key := value._storage.key or 0) < 0:
-            # The executor's last output holds what its callbacks made.
-            return Leaf(-1, functools.partial(_copy_of_held, library_of(example), key))
-        results.append(value)
-        return Leaf(len(results) - 1, Form.of(example, geometry_of(example).dtype).converter())
 
-    def static(value: Any) -> Any:
-        if not isinstance(value, _CONSTANTS) and type(value).__module__ != "torch":
-            raise NotRecordable(f"it returns a {type(value).__name__}, which jit cannot rebuild")
-        return value
+class Source:
+    """The user's function, wrapped so that a run of any transform of it can see it return."""
 
-    with recorder.recording():
-        inputs = list(map(recorder.add_input, examples))
-        arguments = filled(template, inputs)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.name = getattr(function, "__name__", type(function).__name__)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        hook = _on_return.get()
+        if hook is None or hook[0] is not self:
+            return self.function(*args, **kwargs)
+        _on_return.set(None)
+        result = self.function(*args, **kwargs)
+        hook[1](result)
+        return result
+
+    def observe(self, run: Callable[[], Any], look: Callable[[Any], None], stop: bool) -> Any:
+        """Make a run, and `look` at the function's result as arrays; or else at the run's own."""
+        seen = False
+
+        def on_return(result: Any) -> None:
+            nonlocal seen
+            template, leaves, _ = taken_apart(result)
+            values = list(map(plain, leaves))
+            if all(isinstance(x, StandInBase) or not _is_wrapper(x) for x in values):
+                seen = True
+                look(filled(template, values))
+                if stop:
+                    raise _Enough
+
+        token = _on_return.set((self, on_return))
         try:
-            returned = function(*arguments[0], **arguments[1])
-        except (ImpureFunctionError, ProgramTooLong):
-            raise
-        except Exception as error:
-            raise NotRecordable(f"recording it raised {type(error).__name__}: {error}") from error
-        if [*map(id, taken_apart(arguments)[1])] != [*map(id, inputs)]:
-            raise NotRecordable("it changes a container among its arguments")
-        result_template = template_of(returned, leaf, static)
-        program = recorder.program(results)
-    shape, values, _ = taken_apart(returned)
-    held = {key for o in program.operations if o.name == "python" for key in o.detail.held}
-    unsized = frozenset(k for k, x in enumerate(inputs) if k in held and x._storage.key is not None)
-    return Trace(program, result_template, filled(shape, list(map(example_of, values))), unsized)
+            result = run()
+        except _Enough:
+            return None
+        finally:
+            _on_return.reset(token)
+        if not seen:
+            look(result)
+        return result
+
+    def impure(self, cause: str) -> ImpureFunctionError:
+        return ImpureFunctionError(
+            f"jit cannot compile {self.name}: {cause}. Draw random numbers and keep counters "
+            "outside the function, and pass them in as arrays or floats"
+        )
 
 
-def _copy_of_held(library: Library, key: int, held: dict[int, Any]) -> Any:
+def _is_wrapper(value: Any) -> bool:
+    """Whether another transform has wrapped it, as `vmap` does."""
+    return is_example(value) and not type(value).__module__.startswith(("numpy", "torch"))
+
+
+class Call(NamedTuple):
+    """A transform of the source, and the arguments: a template and its leaves."""
+
+    source: Source
+    function: Callable[..., Any]
+    template: Any
+    examples: list[Any]
+    objects: list[Any]
+
+    def watch(self) -> Watch:
+        return Watch(self.source.function, self.objects)
+
+    def plain_value(self) -> Any:
+        """What the user's function gives without a recording."""
+        args, kwargs = filled(self.template, self.examples)
+        found: list[Any] = []
+        self.source.observe(lambda: self.function(*args, **kwargs), found.append, stop=True)
+        return found[0]
+
+
+class Trace:
+    """One run on stand-ins. `signature`, `value` and `dtypes` are from when the source returned."""
+
+    def __init__(self, call: Call, whole: bool) -> None:
+        self._recorder: Recorder = new_recorder()
+        self._call, self._whole = call, whole
+        with self._recorder.recording():
+            inputs = list(map(self._recorder.add_input, call.examples))
+            args, kwargs = filled(call.template, inputs)
+            try:
+                result = call.source.observe(
+                    lambda: call.function(*args, **kwargs), self._look, not whole
+                )
+            except (ImpureFunctionError, ProgramTooLong):
+                raise
+            except Exception as error:
+                cause = f"recording it raised {type(error).__name__}: {error}"
+                raise NotRecordable(cause) from error
+            if [*map(id, taken_apart((args, kwargs))[1])] != [*map(id, inputs)]:
+                raise NotRecordable("it changes a container among its arguments")
+            if whole:
+                self._finish(result, inputs)
+
+    def _look(self, result: Any) -> None:
+        recorder, (template, leaves, _) = self._recorder, taken_apart(result)
+        if Traced in map(type, leaves):
+            raise NotRecordable("it uses a traced array that is not an argument")
+        self.value = filled(template, list(map(example_of, leaves)))
+        operations = recorder.builder.operations
+        outputs = [recorder.view(x) for x in leaves if _key(x) >= 0]
+        self.signature = signature(Program(recorder.inputs, operations, outputs))
+        self.dtypes = {view.dtype for operation in operations for view in operation.results}
+        self.watch = self._call.watch() if self._whole else None
+
+    def _finish(self, result: Any, inputs: list[Any]) -> None:
+        template, values, statics = taken_apart(result)
+        for value in statics:
+            if not isinstance(value, CONSTANTS) and type(value).__module__ != "torch":
+                raise NotRecordable(
+                    f"it returns a {type(value).__name__}, which jit cannot rebuild"
+                )
+        outputs: list[Any] = []
+        leaves = []
+        for value in values:
+            example = example_of(value)
+            if type(value) is Traced:
+                raise NotRecordable("it uses a traced array that is not an argument")
+            if getattr(example, "requires_grad", False):
+                raise NotRecordable("torch's autograd has to see it, since a result requires grad")
+            if _key(value) < 0:
+                # The executor's last output holds what its callbacks made.
+                leaves.append(Leaf(-1, functools.partial(_held, library_of(example), _key(value))))
+            else:
+                form = Form.of(example, geometry_of(example).dtype)
+                leaves.append(Leaf(len(outputs), form.converter()))
+                outputs.append(value)
+        self.template, self.program = with_leaves(template, leaves), self._recorder.program(outputs)
+        calls = (
+            operation.detail for operation in self.program.operations if operation.name == "python"
+        )
+        held = {key for call in calls for key in call.held}
+        # The inputs on whose lengths nothing depends.
+        self.unsized = frozenset(k for k in held if k >= 0 and inputs[k]._storage.key is not None)
+
+
+def _key(value: Any) -> int:
+    return (value._storage.key or 0) if isinstance(value, StandInBase) else 0
+
+
+def _held(library: Library, key: int, held: dict[int, Any]) -> Any:
     return library.copy(held[key])
 
 
-def signature(program: Program) -> int:
-    """Equal for programs that do the same, with the same constants."""
-    numbers: dict[Buffer, Any] = {buffer: k for k, buffer in enumerate(program.inputs)}
-
-    def number(buffer: Buffer) -> Any:
-        if buffer not in numbers:
-            values = None if buffer.memory is None else checksum(buffer.memory)
-            numbers[buffer] = hash((len(numbers), buffer.dtype, values))
-        return numbers[buffer]
-
-    total = 0
-    for name, results, operands, detail in program.operations:
-        views = [(number(view[0]), view[1:]) for view in results + operands]
-        total = hash((total, name, *views, _signature_of(detail) if detail else None))
-    return hash((total, *[(number(view[0]), view[1:]) for view in program.outputs]))
-
-
-def _signature_of(detail: Any) -> Any:
-    if not hasattr(detail, "arguments"):
-        return id(detail.executable)
-    found = [*detail.constants, *detail.held, *detail.expected]
-    return detail.name, *(
-        repr(x) if isinstance(x, (*_CONSTANTS, np.generic)) else type(x) for x in found
-    )
-
-
-def difference(first: Any, second: Any, program: Program | None = None) -> str | None:
-    """How two results differ by more than the rounding in their dtypes or the program's."""
-    dtypes = {o.results[0].dtype for o in program.operations if o.results} if program else ()
-    (_, ours, our_statics), (_, theirs, their_statics) = taken_apart(first), taken_apart(second)
-    if len(ours) != len(theirs) or repr(our_statics) != repr(their_statics):
-        return "in structure"
-    for x, y in zip(ours, theirs, strict=True):
-        if _kind(x) != _kind(y):
-            return f"in type: {' '.join(_kind(x))} and {' '.join(_kind(y))}"
-        a, b = _numbers(x), _numbers(y)
-        if a.dtype.kind in "fc":
-            precision = max(PRECISIONS.get(dtype, 0) for dtype in (_kind(x)[1], *dtypes))
-            with np.errstate(all="ignore"):
-                close = a == b
-                if not close.all():
-                    largest = np.abs(a[np.isfinite(a)]).max(initial=0)
-                    tolerance = math.sqrt(precision) * largest + 100 * min(precision, 2**-23)
-                    close |= (np.abs(a - b) <= tolerance) | ~(np.isfinite(a) | np.isfinite(b))
-        else:
-            close = a == b
-        if not close.all():
-            return f"in value: {a[~close].flat[0]} and {b[~close].flat[0]}"
-    return None
-
-
-def _kind(x: Any) -> tuple[str, ...]:
-    if not is_example(x):
-        return type(x).__name__, "float64"
-    library = library_of(x)
-    form = "scalar" if library.is_scalar(x) else f"array of shape {tuple(x.shape)}"
-    return library.name, library.dtype_name(x.dtype), form
-
-
-def _numbers(x: Any) -> np.ndarray:
-    if not is_example(x):
-        return np.atleast_1d(x)
-    library = library_of(x)
-    is_half = library.dtype_name(x.dtype).endswith("float16")
-    return np.atleast_1d(library.to_host(library.widen(x) if is_half else x))
-
-
 class Recording:
-    """A compiled trace. `objects` are the arguments that `watch` covers beside the function."""
+    """Compiled code, and a watch on what it assumed. Making one may raise `NotRecordable`."""
 
-    def __init__(
-        self,
-        trace: Trace,
-        signature: int,
-        examples: list[Any],
-        objects: list[Any],
-        watch: Any,
-        reason: str,
-    ) -> None:
-        self.signature, self.objects, self.unsized = signature, objects, trace.unsized
-        program = trace.program
-        on_tensors = any(is_example(x) and library_of(x).name == "torch" for x in examples)
-        self.compiled = assemble(program, on_tensors)
-        self.run, self.template, self.watch = self.compiled.executable.run, trace.template, watch
-        in_python = Counter(o.detail.name for o in program.operations if o.name == "python")
-        guards = sum(operation.name == "guard" for operation in program.operations)
+    def __init__(self, call: Call, reason: str) -> None:
+        # A recording makes many small objects and no cycles, so collecting would only slow it.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            trace, self.watch = _verified(call)
+            on_tensors = any(hasattr(x, "data_ptr") for x in call.examples)
+            self.compiled = assemble(trace.program, on_tensors)
+        finally:
+            if was_collecting:
+                gc.enable()
+        self.run, self.template = self.compiled.executable.run, trace.template
+        self.objects, self.signature, self.unsized = call.objects, trace.signature, trace.unsized
+        operations = trace.program.operations
+        in_python = Counter(o.detail.name for o in operations if o.name == "python")
+        guards = sum(operation.name == "guard" for operation in operations)
         listed = ", ".join(
             name if n == 1 else f"{name} ({n} times)" for name, n in in_python.items()
         )
         self.description = (
-            f"{summary(examples)}\n  made because {reason}\n"
-            f"  operations: {len(program.operations):,}, fused loops: {self.compiled.stages:,}, "
+            f"{summary(call.examples)}\n  made because {reason}\n"
+            f"  operations: {len(operations):,}, fused loops: {self.compiled.stages:,}, "
             f"guards: {guards:,}\n  in Python: {listed or 'nothing'}"
         )
+
+    def check(self, call: Call, result: Any) -> None:
+        """Raise unless the plain function gives this result."""
+        args, kwargs = filled(call.template, call.examples)
+        if not (mismatch := difference(call.function(*args, **kwargs), result)):
+            return
+        # Rounding can grow in an ill-conditioned function. Then a new recording is the same.
+        try:
+            again = Trace(call, whole=False)
+        except NotRecordable:
+            again = None
+        is_same = again is not None and again.signature == self.signature
+        if not (again and is_same) or difference(call.plain_value(), again.value, again.dtypes):
+            raise call.source.impure(f"its plain and its compiled result differ {mismatch}")
+
+
+def _verified(call: Call) -> tuple[Trace, Watch]:
+    # Stand-ins go first, since they refuse a write to an argument before it happens.
+    first, watch = Trace(call, whole=False), call.watch()
+    if watch.incomplete:
+        raise NotRecordable(f"it reaches too many objects to watch, such as {watch.incomplete}")
+    states = watch.random_states()
+    value, trace = call.plain_value(), Trace(call, whole=True)
+    for (label, old), (_, new) in zip(states, watch.random_states(), strict=True):
+        if old != new:
+            raise call.source.impure(f"it draws from {label}")
+    assert trace.watch is not None
+    if first.signature != trace.signature or trace.watch.changed():
+        # The first run may have filled a cache, or a custom backward pass may have side effects.
+        first, trace = trace, Trace(call, whole=True)
+        if signature(first.program) != signature(trace.program):
+            raise call.source.impure("two runs on the same arguments computed different things")
+    if mismatch := difference(value, trace.value, trace.dtypes):
+        if difference(first.value, trace.value, trace.dtypes):
+            raise call.source.impure(f"two runs on the same arguments differ {mismatch}")
+        raise NotRecordable(f"its plain and its recorded result differ {mismatch}")
+    return trace, call.watch() if watch.changed() else watch
 
 
 def summary(examples: list[Any]) -> str:

@@ -13,9 +13,10 @@ from .._arrays import NUMPY, find_library
 from .._autodiff.traced import Traced
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
-from .._ext.arguments import Branch, Flat, Leaf, Part
+from .._ext.arguments import Branch, Flat, Leaf, Part, map_leaves, take_apart
 from .._program.active import StandInBase
 
+_FOREIGN = Part.FOREIGN.value, None, None
 _IMMUTABLE = (int, str, bool, type(None))
 
 
@@ -42,11 +43,11 @@ def describe(value: Any) -> tuple[int, Any, Any]:
     """See `Flat`."""
     kind = type(value)
     if kind is Traced or isinstance(value, StandInBase):
-        return Part.FOREIGN, None, None
+        return _FOREIGN
     if isinstance(value, np.ndarray):
         return (Part.ARRAY if kind is np.memmap else Part.FOREIGN), None, value
     if (branch := _as_branch(value)) is not None:
-        return Part.BRANCH, branch[0], branch[1]
+        return Part.BRANCH, branch[0], branch[1:]
     library = find_library(value)
     if library is None:
         # Equal objects of one of the user's classes may still differ in what the function reads.
@@ -61,7 +62,7 @@ def describe(value: Any) -> tuple[int, Any, Any]:
     if library is NUMPY:
         return Part.ARRAY, kind, np.asarray(value)
     if library.name != "torch" or not value.is_cpu:
-        return Part.FOREIGN, None, None
+        return _FOREIGN
     torch = sys.modules["torch"]
     modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_default_dtype()
     is_numpy_like = value.is_complex() and not (value.is_conj() or value.is_sparse)
@@ -108,31 +109,16 @@ def _record_of(kind: type, fields: dict[str, Any]) -> Any:
     return record
 
 
-def template_of(tree: Any, leaf: Callable[[Any], Leaf], static: Callable[[Any], Any]) -> Any:
-    """The tree with `leaf(x)` for each leaf, in the order of `flatten`, for `filled` to fill."""
-    kind = type(tree)
-    if kind is dict:
-        return {name: template_of(child, leaf, static) for name, child in tree.items()}
-    if kind is tuple or kind is list:
-        return kind(template_of(child, leaf, static) for child in tree)
-    if kind is float or kind is Traced or isinstance(tree, np.ndarray) or find_library(tree):
-        return leaf(tree)
-    if (branch := _as_branch(tree)) is not None:
-        return Branch(branch[2], template_of(branch[1], leaf, static))
-    return static(tree)
-
-
 def taken_apart(tree: Any) -> tuple[Any, list[Any], list[Any]]:
-    """A template, its leaves, and its other objects."""
-    leaves: list[Any] = []
-    statics: list[Any] = []
+    return take_apart(tree, describe)
 
-    def leaf(value: Any) -> Leaf:
-        leaves.append(value)
-        return Leaf(len(leaves) - 1)
 
-    def static(value: Any) -> Any:
-        statics.append(value)
-        return value
+def with_leaves(template: Any, leaves: list[Leaf]) -> Any:
+    """The same template, with other places for its leaves."""
 
-    return template_of(tree, leaf, static), leaves, statics
+    def replaced(part: Any) -> Any:
+        if type(part) is Branch:
+            return Branch(part.make, with_leaves(part.children, leaves))
+        return leaves[part.position] if type(part) is Leaf else part
+
+    return map_leaves(replaced, template)

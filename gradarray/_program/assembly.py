@@ -1,5 +1,6 @@
 """Turning a program into the executor's code."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -12,7 +13,17 @@ from .builder import Builder, executor, kernel_for
 from .fusion import in_stages
 from .loops import Located, loop_code, work_of
 from .memory import Arena, aligned
-from .operations import IDENTITIES, SIZES, Buffer, Operation, Program, View, extent, host_dtype
+from .operations import (
+    IDENTITIES,
+    SIZES,
+    Buffer,
+    Operation,
+    Program,
+    Shape,
+    View,
+    extent,
+    host_dtype,
+)
 from .tiles import Tiling, filling, with_result
 
 # Up to this many elements are quicker one by one than in a loop.
@@ -21,6 +32,7 @@ _MOST_SINGLES = 3
 _WORK_BETWEEN_POLLS = 50_000_000
 # With less work than this, releasing the GIL would cost more than it gives.
 _LONG_WORK = 100_000
+_WORD = 2**64 - 1
 
 
 class Compiled(NamedTuple):
@@ -35,7 +47,7 @@ def assemble(program: Program, on_tensors: bool) -> Compiled:
 
 def array_plan(view: View, word: int = 0) -> Any:
     strides = [stride * SIZES[view.dtype] for stride in view.strides]
-    return executor.ArrayPlan(host_dtype(view.dtype), view.shape, strides, word % 2**64)
+    return executor.ArrayPlan(host_dtype(view.dtype), view.shape, strides, word)
 
 
 class _Assembler:
@@ -85,7 +97,7 @@ class _Assembler:
                 code.append(executor.POLL)
                 polled = work
         executable = executor.Executable(
-            np.array([*code, executor.END], np.int64),
+            np.array([word & _WORD for word in (*code, executor.END)], np.uint64),
             map(array_plan, self._program.outputs),
             self._callbacks,
             aligned(self._arena.size),
@@ -102,20 +114,18 @@ class _Assembler:
 
     def _locate(self, view: View) -> Located:
         buffer, size = view.buffer, SIZES[view.buffer.dtype]
-        place = self._places.get(buffer)
-        if place is None:
-            place = self._places[buffer] = self._new_place(buffer)
-        return Located(
-            place[0], place[1] + view.offset * size, tuple([s * size for s in view.strides])
-        )
+        slot, start = self._places.get(buffer) or self._place(buffer)
+        return Located(slot, start + view.offset * size, tuple([s * size for s in view.strides]))
 
-    def _new_place(self, buffer: Buffer) -> tuple[int, int]:
+    def _place(self, buffer: Buffer) -> tuple[int, int]:
         memory = buffer.memory
         if memory is None:
             size = _bytes(buffer)
-            return executor.WORKSPACE, self._arena.take(size, 64 if size >= 256 else 16)
-        self._kept.append(memory)
-        return executor.FIXED, views.address(memory) + extent(memory.shape, memory.strides)[0]
+            place = executor.WORKSPACE, self._arena.take(size, 64 if size >= 256 else 16)
+        else:
+            self._kept.append(memory)
+            place = executor.FIXED, views.address(memory) + extent(memory.shape, memory.strides)[0]
+        return self._places.setdefault(buffer, place)
 
     def _release(self, buffer: Buffer) -> None:
         slot, offset = self._places.get(buffer, (None, 0))
@@ -131,21 +141,22 @@ class _Assembler:
         name, used, code = operation.name, with_result(operation), []
         if name in IDENTITIES:
             code = self._code(filling(operation, self._identity(operation)))
-        shape, located = used[0].shape, [self._locate(view) for view in used]
-        kernel = kernel_for(name, used[1 + (name == "where")].dtype)
+        shape, kernel = used[0].shape, kernel_for(name, used[1 + (name == "where")].buffer.dtype)
         if math.prod(shape) > _MOST_SINGLES or not (kernel and kernel[1]):
+            located = [self._locate(view) for view in used]
             return code + loop_code(name, [view.dtype for view in used], shape, located)
-        located += located[-1:] * (4 - len(located))
-        words = [x.word for x in located]
-        for index in itertools.product(*map(range, shape)):
-            if any(index):
-                steps = [sum(i * s for i, s in zip(index, x.strides, strict=True)) for x in located]
-                words = [
-                    x._replace(offset=x.offset + step).word
-                    for x, step in zip(located, steps, strict=True)
-                ]
+        # One column of words for each operand, with a row for each element.
+        columns = [self._words(view) for view in used]
+        for words in zip(*columns, *columns[-1:] * (4 - len(columns)), strict=False):
             code += executor.SINGLE, kernel[1], *words
         return code
+
+    def _words(self, view: View) -> list[int]:
+        """An operand for each element."""
+        buffer = view.buffer
+        slot, start = self._places.get(buffer) or self._place(buffer)
+        size, offsets = SIZES[buffer.dtype], _offsets(view.shape, view.strides)
+        return [start + (view.offset + offset) * size << 16 | slot for offset in offsets]
 
     def _callback(self, operation: Operation) -> list[int]:
         operands, results = (
@@ -160,13 +171,21 @@ class _Assembler:
         self._kept.append(inner)
         self._tile_bytes = max(self._tile_bytes, inner.tile_bytes)
         lowest = [
-            v._replace(offset=v.bounds()[0]) for v in (*operation.operands, *operation.results)
+            View(v.buffer, v.bounds()[0], (), ()) for v in operation.operands + operation.results
         ]
-        words = [self._locate(view).word for view in lowest]
-        workspace = Buffer(max(inner.workspace_bytes, 256), "uint8")
-        slots = [0, self._locate(View(workspace, 0, (), ())).word, 0, 0, *words]
-        self._release(workspace)
+        words = [self._words(view)[0] for view in lowest]
+        # The inner workspace is needed only during the call.
+        size = max(inner.workspace_bytes, 64)
+        start = self._arena.take(size, 64)
+        self._arena.give_back(start, size)
+        slots = [0, start << 16 | executor.WORKSPACE, 0, 0, *words]
         return [executor.CALL, views.address(inner.code), len(slots), *slots]
+
+
+@functools.lru_cache(256)
+def _offsets(shape: Shape, strides: Shape) -> list[int]:
+    indices = itertools.product(*map(range, shape))
+    return [sum(i * stride for i, stride in zip(index, strides, strict=True)) for index in indices]
 
 
 def _bytes(buffer: Buffer) -> int:

@@ -1,6 +1,7 @@
 """Writing a program in the executor's operations, and simplifying it on the way."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from .._arrays import HALVES
 from .._ext import load_kernels
-from .operations import SIZES, Buffer, Operation, Shape, View, host_dtype, new_view
+from .operations import SIZES, Buffer, Operation, Shape, View, dense_strides, host_dtype, new_view
 
 executor = load_kernels("executor")
 KERNELS: dict[tuple[str, str], tuple[int, int]] = executor.kernels()
@@ -27,6 +28,18 @@ def kernel_for(name: str, dtype: str) -> tuple[int, int] | None:
 
 
 broadcast_shapes = functools.lru_cache(4096)(np.broadcast_shapes)
+
+
+@functools.lru_cache(4096)
+def _map_layout(*layouts: tuple[Shape, Shape]) -> tuple[Shape, Shape, Shape, list[Shape]]:
+    """The shape of a result, that of its distinct values, its strides, and the operands'."""
+    operands = [View(Buffer(0, ""), 0, *layout) for layout in layouts]
+    shape = broadcast_shapes(*[view.shape for view in operands])
+    operands = [view.broadcast_to(shape).without_repeats() for view in operands]
+    distinct = broadcast_shapes(*[view.shape for view in operands])
+    like = next((view.strides for view in operands if view.shape == distinct), None)
+    strides = dense_strides(distinct, like)
+    return shape, distinct, strides, [view.strides for view in operands]
 
 
 class Builder:
@@ -56,30 +69,29 @@ class Builder:
             raise Unsupported
         shape = (result or operands[0]).shape
         if 0 not in shape:
-            broadcast = tuple(view.broadcast_to(shape) for view in operands)
+            broadcast = tuple([x if x.shape == shape else x.broadcast_to(shape) for x in operands])
             self.operations.append(Operation(name, (result,) if result else (), broadcast))
 
     def map(self, name: str, dtype: str, *operands: View) -> View:
         """An element-wise operation, computed once along the axes where all operands repeat."""
-        if name in ("multiply", "divide") and number_in(operands[1]) == 1:
-            return operands[0].broadcast_to(broadcast_shapes(*(x.shape for x in operands)))
         if name == "multiply" and number_in(operands[0]) == 1:
-            return self.map(name, dtype, *operands[::-1])
-        shape = broadcast_shapes(*[view.shape for view in operands])
-        if shape:
-            operands = tuple(view.without_repeats() for view in operands)
+            operands = operands[::-1]
+        shape, distinct, strides, each = _map_layout(*[view[2:] for view in operands])
+        if name in ("multiply", "divide") and number_in(operands[1]) == 1:
+            return operands[0].broadcast_to(shape)
+        operands = tuple(
+            [View(x[0], x[1], distinct, steps) for x, steps in zip(operands, each, strict=False)]
+        )
         key = name, dtype, operands
         result = self._computed.get(key)
         if result is None:
-            distinct = broadcast_shapes(*[view.shape for view in operands])
-            like = next((view.strides for view in operands if view.shape == distinct), None)
-            result = new_view(distinct, dtype, like)
+            result = View(Buffer(math.prod(distinct), dtype), 0, distinct, strides)
             self.emit(name, result, *operands)
-            if result.buffer.size and not any(view.buffer.is_mutable for view in operands):
+            if not any(view.buffer.is_mutable for view in operands):
                 self._computed[key] = result
                 if name == "multiply":
-                    result.buffer.factors = result.strides, self.operations[-1].operands
-        return result.broadcast_to(shape)
+                    result.buffer.factors = strides, operands
+        return result if shape == distinct else View(result.buffer, 0, shape, strides)
 
     def cast(self, x: View | float, dtype: str) -> View:
         if not isinstance(x, View):

@@ -24,9 +24,8 @@ class Located(NamedTuple):
 
     @property
     def word(self) -> int:
-        """As `executor.pyx` reads it, in the range of an int64."""
-        word = self.offset << 16 | self.slot
-        return word - (word >> 63 << 64)
+        """As `executor.pyx` reads it."""
+        return self.offset << 16 | self.slot
 
 
 class _Axis(NamedTuple):

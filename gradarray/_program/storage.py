@@ -4,6 +4,8 @@ A function is recorded on real example arrays, so their addresses and strides sa
 library does. Each block of their memory is a `Storage`, which knows the program's view of it.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,27 +46,38 @@ def library_of_example(example: Any) -> Library:
 
 def geometry_of(example: Any) -> Geometry:
     kind = type(example)
+    if kind is np.ndarray or kind is np.memmap:
+        address = views.address(example)
+        rest = _numpy_layout(example.shape, example.strides, example.dtype, address % 16)
+        return tuple.__new__(Geometry, (address, *rest))
     if kind in _NUMBERS:
         return Geometry(0, (), (), _NUMBERS[kind])
-    library = NUMPY if kind is np.ndarray else library_of_example(example)
-    dtype, shape = library.dtype_name(example.dtype), tuple(example.shape)
+    library = library_of_example(example)
+    if library is NUMPY and library.is_scalar(example):
+        return Geometry(0, *_numpy_layout((), (), example.dtype, 0))
+    if library.name == "torch" and _is_plain_tensor(example):
+        dtype = library.dtype_name(example.dtype)
+        return Geometry(example.data_ptr(), *_layout(tuple(example.shape), example.stride(), dtype))
+    raise NotRecordable(f"it uses a {kind.__name__} that is not a plain array in CPU memory")
+
+
+@functools.lru_cache(4096)
+def _numpy_layout(
+    shape: Shape, strides: Shape, dtype: Any, offset: int
+) -> tuple[Shape, Shape, str]:
+    size = dtype.itemsize or 1
+    found = _layout(shape, [stride // size for stride in strides], NUMPY.dtype_name(dtype))
+    is_even = all(stride % size == 0 or n < 2 for n, stride in zip(shape, strides, strict=True))
+    if not (is_even and dtype.isnative and offset % dtype.alignment == 0):
+        raise NotRecordable("it uses an array that is unaligned or byte-swapped")
+    return found
+
+
+def _layout(shape: Shape, strides: Sequence[int], dtype: str) -> tuple[Shape, Shape, str]:
     if dtype not in SIZES:
         raise NotRecordable(f"it uses an array of dtype {dtype}")
-    if library is NUMPY and library.is_scalar(example):
-        return Geometry(0, (), (), dtype)
-    if kind in (np.ndarray, np.memmap):
-        size = example.itemsize
-        if not (example.flags.aligned and example.dtype.isnative) or (
-            size == 16 and any(stride % size for stride in example.strides)
-        ):
-            raise NotRecordable("it uses an array that is unaligned or byte-swapped")
-        address, strides = views.address(example), [stride // size for stride in example.strides]
-    elif library.name == "torch" and _is_plain_tensor(example):
-        address, strides = example.data_ptr(), example.stride()
-    else:
-        raise NotRecordable(f"it uses a {kind.__name__} that is not a plain array in CPU memory")
-    steps = [stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True)]
-    return Geometry(address, shape, (0,) * len(shape) if 0 in shape else tuple(steps), dtype)
+    steps = [stride * (n > 1 and 0 not in shape) for n, stride in zip(shape, strides, strict=True)]
+    return shape, tuple(steps), dtype
 
 
 def _is_plain_tensor(tensor: Any) -> bool:
@@ -134,12 +147,16 @@ class Storage:
 def base_of(value: Any, operands: list[StandInBase]) -> Any:
     """The operand whose memory a result shares, if any."""
     if type(value) is np.ndarray:
-        address = NUMPY.address(value) if value.base is not None else None
+        address = views.address(value) if value.base is not None else None
     else:
         address = library_of_example(value).address(value) if is_example(value) else None
-    same = next((x for x in operands if x._example is value and x._geometry.address), None)
-    if same is not None or not address or 0 in value.shape:
-        return same
+    for operand in operands:
+        if operand._example is value and operand._geometry.address:
+            return operand
+    if not address or 0 in value.shape:
+        return None
     # Two inputs may be interleaved, as the columns of one table are.
     holders = [x for x in operands if x._storage.holds(address)]
-    return min(holders, key=lambda x: x._geometry.address != address, default=None)
+    if len(holders) > 1:
+        holders.sort(key=lambda x: x._geometry.address != address)
+    return holders[0] if holders else None

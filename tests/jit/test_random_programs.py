@@ -53,7 +53,15 @@ class Program:
 
     def step_binary(self, x):
         y, xp = self.partner(x), self.xp
-        return self.pick([lambda: x + y, lambda: y - x, lambda: x * y, lambda: x / (2 + y * y)] + [lambda: xp.maximum(x, 0.9 * y + 0.1)])()
+        return self.pick(
+            [
+                lambda: x + y,
+                lambda: y - x,
+                lambda: x * y,
+                lambda: x / (2 + y * y),
+                lambda: xp.maximum(x, 0.9 * y + 0.1),
+            ]
+        )()
 
     def step_scale(self, x):
         return self.pick([lambda: x * self.scale, lambda: 1.5 - x, lambda: x + self.scale**2])()
@@ -86,7 +94,11 @@ class Program:
         return function(x, axis=int(self.rng.integers(x.ndim)), keepdims=bool(self.rng.integers(2)))
 
     def step_centre(self, x):
-        return x - x.mean(int(self.rng.integers(x.ndim)), keepdims=True) if x.ndim and 0 not in x.shape else None
+        return (
+            x - x.mean(int(self.rng.integers(x.ndim)), keepdims=True)
+            if x.ndim and 0 not in x.shape
+            else None
+        )
 
     def step_matmul(self, x):
         others = [z for y in self.arrays if y.ndim == 2 for z in (y, y.T)]
@@ -145,9 +157,13 @@ def inputs(seed, call, xp):
     shapes, values = np.random.default_rng(seed), np.random.default_rng([seed, call])
     rows, width = shapes.choice([0, 1, 5, 130, 1500, 5000]), shapes.choice([1, 3, 8, 20, 70])
     floats = []
-    for shape in [(width, width), (width,), (rows, 1), (rows, width), (rows, 2, width)][: shapes.integers(4, 6)]:
+    for shape in [(width, width), (width,), (rows, 1), (rows, width), (rows, 2, width)][
+        : shapes.integers(4, 6)
+    ]:
         wide = values.standard_normal([2 * size for size in shape])
-        wide = wide.astype(shapes.choice(["f8", "f8", "f8", "f4"]), order=shapes.choice(["C", "C", "F"]))
+        wide = wide.astype(
+            shapes.choice(["f8", "f8", "f8", "f4"]), order=shapes.choice(["C", "C", "F"])
+        )
         step = shapes.choice([1, 2])
         x = wide[tuple(slice(0, step * size, step) for size in shape)]
         floats.append(xp.asarray(x.copy("K") if shapes.integers(3) else x))
