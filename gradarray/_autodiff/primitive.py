@@ -10,7 +10,7 @@ import numpy as np
 from .._arrays import HALVES, INEXACT, NUMPY, Array, Library, find_library
 from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumedError
 from .._ext.tape import Operation, Structured
-from .._program.active import example_of
+from .._program.active import NotRecordable, example_of
 from . import ops
 from .graph import Edges, Flow, Kind, Memory, Node, Pull, kind_for, weak_kind
 from .pandas_operands import as_numpy, is_pandas
@@ -241,7 +241,9 @@ def _adapted(operand: Any, library: Library, like: Array) -> Any:
     if _is_weak(operand):
         return operand if like is None else ops.adopt(operand, like)
     own = _library_if_array(operand)
-    if library.records and own is library.real and type(operand) is not Traced:
+    if library.records and own is library.real:
+        if type(operand) is Traced:
+            raise NotRecordable("it uses a traced array that is not an argument")
         operand, own = library.admit(operand), library
     if own is library:
         refuse_matrix(operand)

@@ -69,12 +69,12 @@ class _Family:
         self.tables: list[dict[Any, list[Recording]]] = []
         self.warning: str | None = None
 
-    def running(self, run: Callable[..., Any], *args: Any) -> Any:
+    def running(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """What the function itself changes, such as a log, does not make its recordings stale."""
         tables = (list(table.values()) for table in self.tables)
         fresh = [r for table in tables for found in table for r in found if not r.watch.changed()]
         try:
-            return run(*args)
+            return run(*args, **kwargs)
         finally:
             for recording in fresh:
                 if recording.watch.changed():
@@ -125,7 +125,7 @@ class Jitted:
         if recording is not None:
             return result
         # An error in the plain function is the caller's answer, and says nothing of later calls.
-        refusal, result = result, self._function(*args, **kwargs)
+        refusal, result = result, self._family.running(self._function, *args, **kwargs)
         if refusal is not None:
             self._remember(refusal)
         return result

@@ -1,6 +1,7 @@
 """A jitted function that is called inside a differentiated one, or inside another recording."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from .._ext.arguments import filled
 from .._ext.tape import Deferred
 from .._program.active import StandInBase, active, example_of, is_python_float
 from .._program.builder import executor
+from .._program.python_calls import record_callback
 from .recordings import Recording
 from .trees import taken_apart
 
@@ -50,12 +52,26 @@ def _in_recording(jitted: "Jitted", template: Any, leaves: list[Any]) -> tuple[A
         result, recording = jitted._attempt(arguments)
     if recording is None:
         return result, None
-    template, results, _ = taken_apart(result)
+    result_template, results, _ = taken_apart(result)
     slots = executor.FIRST_ARRAY + len(leaves) + len(results)
-    # The outer frame has no place for the callbacks of the inner one.
-    if recording.compiled.executable.callbacks or slots > executor.MOST_CALL_SLOTS:
+    if not recording.compiled.executable.callbacks and slots <= executor.MOST_CALL_SLOTS:
+        return filled(
+            result_template, recorder.call(recording.compiled, leaves, results)
+        ), recording
+    if recording.unsized:
+        # Its operations have to join the outer program, for that to leave lengths open too.
         return None, None
-    return filled(template, recorder.call(recording.compiled, leaves, results)), recording
+
+    def call(*values: Any) -> list[Any]:
+        found, holds = jitted._attempt(filled(template, list(values)))
+        # Another recording might give other constants among its results.
+        return taken_apart(found)[1] if holds is recording else []
+
+    name = f"{jitted._family.source.name}, which has callbacks"
+    operands = tuple(map(recorder.own, leaves))
+    return filled(
+        result_template, record_callback(recorder, name, call, (operands, {}), results)
+    ), recording
 
 
 def _on_tape(jitted: "Jitted", template: Any, leaves: list[Any]) -> tuple[Any, Any]:
@@ -125,9 +141,10 @@ def _reached(total: Total | None) -> Array | None:
     return plain(total.reach.value) != 0
 
 
-# The gradient that comes back through this is 1 wherever its operand reaches the result.
+# The gradient that comes back through this is NaN where its operand reaches the result, and 0
+# elsewhere.
 _probe = Primitive(
-    lambda x: x, lambda *_: ops.ones_like, flow=Flow.ELEMENTWISE, moves=True, on_complex=True
+    lambda x: x, lambda *_: lambda g: g + math.nan, flow=Flow.ELEMENTWISE, moves=True
 )
 
 

@@ -16,7 +16,7 @@ from .._arrays import Library, library_of
 from .._autodiff.traced import Traced, plain
 from .._errors import ImpureFunctionError
 from .._ext.arguments import Leaf, filled
-from .._program.active import NotRecordable, StandInBase, example_of
+from .._program.active import NotRecordable, StandInBase, example_of, unrecorded
 from .._program.assembly import assemble
 from .._program.libraries import new_recorder
 from .._program.operations import Program
@@ -104,7 +104,8 @@ class Call(NamedTuple):
         """What the user's function gives without a recording."""
         args, kwargs = filled(self.template, self.examples)
         found: list[Any] = []
-        self.source.observe(lambda: self.function(*args, **kwargs), found.append, stop=True)
+        with unrecorded():
+            self.source.observe(lambda: self.function(*args, **kwargs), found.append, stop=True)
         return found[0]
 
 

@@ -39,8 +39,8 @@ def example_of(value: Any) -> Any:
 
 @contextmanager
 def unrecorded() -> Iterator[None]:
-    """For code that works on examples."""
-    tokens = _paused.set(is_nested()), active.set(None)
+    """For code that a recording runs on its examples."""
+    tokens = _paused.set(True), active.set(None)
     try:
         yield
     finally:

@@ -244,10 +244,8 @@ class Recorder:
     ) -> View | None:
         """The program's view of a new array, unless the library has to compute it."""
         # Python's arithmetic on floats gives floats and booleans.
-        on_numbers = (
-            is_known and type(result) in (float, bool) and not any(map(is_example, examples))
-        )
-        if not (is_example(result) or on_numbers):
+        on_numbers = is_known and (name == "item" or not any(map(is_example, examples)))
+        if not (is_example(result) or (on_numbers and type(result) in (float, bool))):
             return None
         _, shape, _, dtype = geometry_of(result)
         library, builder = library_of_example(result), self.builder

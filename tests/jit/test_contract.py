@@ -171,7 +171,7 @@ def test_masks_and_values_that_are_read_follow_the_data():
         return x[x > 0].mean() + len(np.unique(x)) * x[: int(x[-1])].sum()
 
     fast = ga.jit(f)
-    for x in [X, np.abs(X), np.array([1.0, 1.0, 1.0]), X + [0.1, 0.2, 0.3]]:
+    for x in [X, np.abs(X), np.array([1.0, 1.0, 1.0]), X * 1.1]:
         assert_close(fast(x), f(x))
 
 

@@ -7,8 +7,9 @@ the kernels. One that is traced, or that follows the reach, gathers the rows.
 
 from typing import Any
 
-from ..._arrays import Array, dtype_name, work_dtype
+from ..._arrays import HALVES, Array, dtype_name, work_dtype
 from ..._ext.tape import Deferred, Structured
+from ..._program.active import opaque
 from .. import ops
 from ..backward import Total
 from ..graph import Flow, Memory, Pull
@@ -29,7 +30,7 @@ def _dtype_of(x: Array) -> str:
 
 
 def _rows(bags: Bags, values: Array) -> Rows:
-    return Rows(Ids(bags.ids, tuple(bags.ids.shape), None), values)
+    return Rows(Ids(bags.ids, (-1,), None), values)
 
 
 class _Factored(Deferred):
@@ -61,7 +62,9 @@ def _weighted_table_rule(_: Array, table: Array, weights: Array, bags: Bags) -> 
     dtype = _dtype_of(table)
 
     def pull(g: Array, reached: Array | None = None) -> Deferred:
-        factors = ops.astype(weights, g.dtype, copy=False)
+        # The factored form widens 16-bit weights itself.
+        stays = reached is None and not _any_traced(g, weights) and dtype_name(weights) in HALVES
+        factors = weights if stays else ops.astype(weights, g.dtype, copy=False)
         reached = None if reached is None else on.from_bags(bags, reached)
         return _table_gradient(bags, g, factors, reached, may_keep=True)
 
@@ -105,7 +108,8 @@ def _queries_rule(_: Array, table: Array, queries: Array, bags: Bags) -> Pull:
 
 def _largest_rule(_: Array, table: Array, bags: Bags) -> Pull:
     positions = _positions(plain(table), bags=bags)
-    return lambda g: _rows(bags, on.at_positions(bags, g, positions))
+    whole = opaque(unsized=True)(on.at_positions)
+    return lambda g: _rows(bags, (on.at_positions if _any_traced(g) else whole)(bags, g, positions))
 
 
 def _dots(table: Array, queries: Array, bags: Bags) -> Array:
