@@ -9,7 +9,8 @@ from typing import Any
 from .._autodiff import ops
 from .._autodiff.refusals import no_rule
 from .._autodiff.rules import matrix_functions, solves
-from .._autodiff.rules.formulas import as_floats
+from .._autodiff.rules.complex_values import adjoint
+from .._autodiff.rules.formulas import as_floats, as_inexact
 from .._autodiff.rules.helpers import transpose
 from .._errors import InvalidArgumentError
 from ._mirror import mirrored, original
@@ -41,11 +42,11 @@ def solve_triangular(
     check_finite: bool = True,
 ) -> Any:
     """The solution of `a @ x = b`, or with `trans` of `a.T @ x = b`. One triangle is read."""
-    a, b = as_floats("solve_triangular", a, b)
+    a, b = as_inexact("solve_triangular", a, b)
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise InvalidArgumentError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}")
     if trans not in (0, "N"):
-        a, lower = transpose(a), not lower
+        a, lower = transpose(a) if trans in (1, "T") else adjoint(a), not lower
     return solves.solve_triangular(a, b, lower=lower, unit_diagonal=unit_diagonal)
 
 
@@ -54,7 +55,7 @@ def cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     """The Cholesky factor. As in SciPy, and unlike in NumPy, it is the upper one by default."""
-    return ops.linalg.cholesky(*as_floats("cholesky", a), upper=not lower)
+    return ops.linalg.cholesky(*as_inexact("cholesky", a), upper=not lower)
 
 
 def cho_factor(
@@ -70,7 +71,7 @@ def cho_solve(
 ) -> Any:
     """The solution of `a @ x = b`, given `cho_factor(a)`."""
     factor, lower = c_and_lower
-    return solves.cholesky_solve(*as_floats("cho_solve", factor, b), lower=lower)
+    return solves.cholesky_solve(*as_inexact("cho_solve", factor, b), lower=lower)
 
 
 @mirrored
@@ -85,7 +86,7 @@ def solve(
     transposed: bool = False,
 ) -> Any:
     """The solution of `a @ x = b`. With `assume_a`, only the part that it names is read."""
-    a, b = as_floats("solve", a, b)
+    a, b = as_floats("solve", a, b, real=assume_a is not None or transposed)
     if assume_a in ("pos", "positive definite"):
         return cho_solve(cho_factor(a, lower), b)
     if assume_a in ("lower triangular", "upper triangular"):
@@ -123,13 +124,13 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
 @mirrored
 def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     """The inverse of a matrix."""
-    return ops.linalg.inv(*as_floats("inv", a))
+    return ops.linalg.inv(*as_inexact("inv", a))
 
 
 @mirrored
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     """The determinant of a matrix."""
-    return ops.linalg.det(*as_floats("det", a))
+    return ops.linalg.det(*as_inexact("det", a))
 
 
 @mirrored
@@ -141,7 +142,7 @@ def block_diag(*arrs: Any) -> Any:
 @mirrored
 def expm(A: Any) -> Any:
     """The matrix exponential. Its derivatives are right at repeated eigenvalues too."""
-    return matrix_functions.expm(*as_floats("expm", A))
+    return matrix_functions.expm(*as_inexact("expm", A))
 
 
 @mirrored

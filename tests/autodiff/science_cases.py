@@ -186,6 +186,7 @@ each("numpy", "logspace geomspace", S, S + 2, 4)
 # NumPy: linear algebra.
 case("numpy.linalg.solve", definite(3), real(3))
 case("numpy.linalg.cholesky", definite(3))
+case("numpy.linalg.cholesky", np.eye(130) + real(130, 130) / 100)
 case("numpy.linalg.lstsq", real(5, 3), W)
 case("numpy.linalg.lstsq", M, real(3, 2))
 case("numpy.linalg.cond", M)
@@ -231,7 +232,8 @@ case("scipy.special.logsumexp", M, 1, positive(3, 4) * [[1], [-1], [1]], return_
 _linalg = "scipy.linalg"
 case("scipy.linalg.solve_triangular", definite(3), real(3), lower=True)
 case("scipy.linalg.solve_triangular", definite(3), M, trans="T", unit_diagonal=True)
-case("scipy.linalg.solve_triangular", np.eye(50) + real(50, 50) / 20, real(50, 2))
+case("scipy.linalg.solve_triangular", np.eye(70) + real(70, 70) / 20, real(70, 2))
+case("scipy.linalg.solve_triangular", np.eye(70) + real(70, 70) / 20, real(70), lower=True)
 case("scipy.linalg.solve_triangular", np.stack([definite(3), definite(3)]), M, lower=True)
 each(_linalg, "cholesky inv det expm sqrtm", definite(3))
 case("scipy.linalg.cholesky", definite(3), lower=True)

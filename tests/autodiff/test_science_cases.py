@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -95,6 +96,35 @@ def test_float32(case):
     assert all(
         dtype_of(g) == "float32" and np.isfinite(host(g)).all() for g in grads if g is not None
     )
+
+
+@each([case for case in CASES if not case.target.startswith("scipy.stats")])
+def test_complex_values_are_right_or_refused(case):
+    lib, numbered = own_library(case), list(enumerate(case.inputs))
+
+    def loss_of(function):
+        def loss(inputs):
+            results = [y for y in results_of(function, inputs) if "int" not in dtype_of(y)]
+            return sum(abs(y + lib.array(pattern(y.shape, 1) + 3j)).sum() for y in results)
+
+        return loss
+
+    for chosen, x in numbered:
+        # A Hermitian matrix has a real diagonal.
+        twist = 0.2j * pattern(x.shape, 3) * (1 - np.eye(*x.shape) if x.ndim == 2 else 1)
+        direction = pattern(x.shape, 2) + twist
+
+        def stepped(step, x=x + twist, direction=direction, chosen=chosen):
+            return [lib.array(x + step * direction if i == chosen else y) for i, y in numbered]
+
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                value, grads = ga.value_and_grad(loss_of(case.function))(stepped(0))
+                down, middle, up = (loss_of(case.reference)(stepped(h)) for h in (-STEP, 0, STEP))
+        except (ga.GradArrayError, TypeError, ValueError, RuntimeError, NotImplementedError):
+            continue
+        slope = np.sum(dense(grads, case.inputs)[chosen].conj() * direction).real
+        assert_alike([value, slope], [middle, (up - down) / (2 * STEP)], 1e-6)
 
 
 SCIPY = [case for case in CASES if case.target.startswith("scipy")]

@@ -128,6 +128,8 @@ def test_a_refusal_names_the_call_and_its_replacement(name):
         (lambda x: stats.binom.cdf(1, x, 0.5), "binom.cdf in its argument n"),
         (lambda x: linalg.sqrtm(np.diag(-x)), "negative eigenvalues"),
         (lambda x: pd.DataFrame(np.eye(3)) @ x, r"^pandas.DataFrame.__matmul__ .*to_numpy"),
+        (lambda x: special.erf(x, x), "erf with 2 arguments"),
+        (lambda x: ga.array_namespace(x).exp(x, x), "exp with 2 arguments"),
         (pd.Series, "^pandas.Series"),
     ],
 )

@@ -9,12 +9,17 @@ import numpy as np
 from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
+from ..._program.active import NotRecordable
 from .. import ops
 from ..graph import Pull
 from ..primitive import Primitive, in_work_dtype
 from ..traced import library_for, plain, size_of
-from .formulas import as_floats
+from .complex_values import conjugate, real_part
+from .formulas import as_inexact
 from .scipy_calls import own_function
+
+# Beyond this, a recording calls the convolution as a whole.
+_MOST_RECORDED_PASSES = 32
 
 
 def _window(starts: Any, sizes: Any) -> tuple[Any, ...]:
@@ -48,9 +53,11 @@ def _convolution(a: Array, b: Array, ndim: int, full: bool) -> Array:
     if a.ndim == b.ndim == ndim:
         if ndim == 1 and library.name in ("numpy", "cupy"):
             return library.xp.convolve(a, b, mode)
+        if library.records and min(size_of(a), size_of(b)) > _MOST_RECORDED_PASSES:
+            raise NotRecordable("a convolution with a large kernel")
         # SciPy may use an FFT, which would spread a NaN to every element.
         function = own_function(library.name, "signal.convolve") if library.on_host(a) else None
-        if function and math.isfinite(library.checksum(a) + library.checksum(b)):
+        if function and ops.all(ops.isfinite(a)) and ops.all(ops.isfinite(b)):
             return function(a, b, mode)
     return _by_shifts(a, b, ndim, full)
 
@@ -66,7 +73,7 @@ def _operand_rule(first: bool) -> Any:
             return _convolve(*pair[::-1], ndim=ndim, full=False)
 
         def in_use(reached: Array, of_first: bool) -> Array:
-            ones = ops.ones_like(plain(b if of_first else a))
+            ones = ops.ones_like(real_part(plain(b if of_first else a)))
             return pulled(ops.astype(reached, ones.dtype), ones, of_first) > 0.5
 
         def pull(g: Array, reached: Array | None = None) -> Array:
@@ -78,13 +85,15 @@ def _operand_rule(first: bool) -> Any:
     return rule
 
 
-_convolve: Primitive = Primitive(_convolution, _operand_rule(True), _operand_rule(False))
+_convolve: Primitive = Primitive(
+    _convolution, _operand_rule(True), _operand_rule(False), on_complex=True
+)
 
 
 @in_work_dtype
 def convolve(a: Any, b: Any, *, mode: str) -> Array:
     """As in `scipy.signal`, where the result for "same" has the shape of `a`."""
-    a, b = as_floats("convolve", a, b)
+    a, b = as_inexact("convolve", a, b)
     if mode not in ("full", "same", "valid"):
         raise InvalidArgumentError(f"mode must be 'full', 'same' or 'valid', got {mode!r}")
     shapes = f"{tuple(a.shape)} with {tuple(b.shape)}"
@@ -102,5 +111,5 @@ def convolve(a: Any, b: Any, *, mode: str) -> Array:
 
 
 def correlate(a: Any, b: Any, *, mode: str) -> Array:
-    a, b = as_floats("correlate", a, b)
-    return convolve(a, ops.flip(b), mode=mode)
+    a, b = as_inexact("correlate", a, b)
+    return convolve(a, conjugate(ops.flip(b)), mode=mode)

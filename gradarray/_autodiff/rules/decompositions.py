@@ -21,7 +21,7 @@ from .complex_values import adjoint, conjugate, conjugated, imag_part
 from .helpers import chain, nan_where, nonzero_or_one, per_matrix, rounding_of, transpose
 from .linalg import diagonal_matrix, identity_mask
 from .phases import with_real_pivots
-from .solves import solve_triangular
+from .solves import solve_on_both_sides
 
 
 def _symmetric(x: Array) -> Array:
@@ -53,8 +53,7 @@ def _as_read(x: Array, upper: bool = False) -> Array:
 def _cholesky_rule(lower: Array, x: Array) -> Pull:
     def pull(g: Array) -> Array:
         middle = _mirrored(chain(adjoint(lower), ops.tril(g))) * 0.5
-        half = solve_triangular(adjoint(lower), middle, lower=False)
-        return _symmetric(solve_triangular(adjoint(lower), adjoint(half), lower=False))
+        return _symmetric(solve_on_both_sides(adjoint(lower), middle))
 
     return per_matrix(conjugated(pull, x), x)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._arrays import FLOATS, Array
+from ..._arrays import INEXACT, Array
 from ..._errors import InvalidArgumentError
 from .. import ops
 from ..primitive import in_one_library
@@ -18,13 +18,14 @@ def refuse_complex(name: str, *values: Any) -> None:
         raise no_complex_rule(name)
 
 
-def as_floats(name: str, *values: Any, widest: bool = False) -> list[Array]:
-    """The operands of `name` as real arrays of one library and one floating dtype.
+def as_floats(name: str, *values: Any, widest: bool = False, real: bool = True) -> list[Array]:
+    """The operands of `name` as arrays of one library and one floating dtype.
 
     Numbers and lists take the dtype of the arrays.
     """
     adapted = in_one_library(values)
-    refuse_complex(name, *adapted)
+    if real:
+        refuse_complex(name, *adapted)
     library = library_for(*adapted)
     is_array = [
         hasattr(y, "shape") and (hasattr(x, "shape") or holds_traced(x))
@@ -33,8 +34,10 @@ def as_floats(name: str, *values: Any, widest: bool = False) -> list[Array]:
     arrays = [x for x, wanted in zip(adapted, is_array, strict=True) if wanted]
     device, dtypes = arrays[0].device if arrays else None, {x.dtype for x in arrays}
     dtype = ops.result_type(*arrays) if len(dtypes) > 1 else next(iter(dtypes), None)
-    if widest or dtype is None or library.dtype_name(dtype) not in FLOATS:
+    if widest or dtype is None or library.dtype_name(dtype) not in INEXACT:
         dtype = library.dtype(library.widest("float", device))
+    if not real and any(map(is_complex, adapted)):
+        dtype = library.xp.result_type(dtype, library.dtype("complex64"))
     return [
         ops.astype(y, dtype, copy=False)
         if wanted
@@ -44,6 +47,8 @@ def as_floats(name: str, *values: Any, widest: bool = False) -> list[Array]:
 
 
 in_float64 = functools.partial(as_floats, widest=True)
+# For rules that are right for complex values too.
+as_inexact = functools.partial(as_floats, real=False)
 
 
 def may_hold(mask: Array) -> bool:

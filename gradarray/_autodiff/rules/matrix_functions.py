@@ -13,7 +13,7 @@ from ..graph import Pull
 from ..primitive import Primitive
 from ..refusals import no_rule
 from ..traced import library_for, plain, size_of
-from .formulas import as_floats, in_float64, limits_of, nan_if
+from .formulas import as_floats, as_inexact, in_float64, limits_of, nan_if
 from .helpers import chain, nonzero_or_one, per_matrix, transpose
 from .scipy_calls import from_scipy
 from .solves import solve_sylvester
@@ -34,7 +34,7 @@ def _exponential_rule(_: Array, x: Array) -> Pull:
     return per_matrix(pull, x)
 
 
-expm: Primitive = Primitive(from_scipy("linalg.expm"), _exponential_rule)
+expm: Primitive = Primitive(from_scipy("linalg.expm"), _exponential_rule, on_complex=True)
 
 
 def _real_root(x: Array) -> Array:
@@ -59,7 +59,7 @@ sqrtm = Primitive(_real_root, _root_rule)
 
 
 def block_diag(*blocks: Any) -> Array:
-    blocks = tuple(x[(None,) * (2 - x.ndim)] for x in as_floats("block_diag", *blocks))
+    blocks = tuple(x[(None,) * (2 - x.ndim)] for x in as_inexact("block_diag", *blocks))
     batch = ops.broadcast_arrays(*(ops.sum(plain(x)[..., :0, :0], (-2, -1)) for x in blocks))[0]
     width, start, rows = sum(x.shape[-1] for x in blocks), 0, []
     for x in blocks:

@@ -53,7 +53,8 @@ def from_scipy(
         library, first = library_for(*arrays), arrays[0]
         if own := own_function(library.name, name):
             return own(*before, *arrays, **options)
-        on_host = library.on_host(first)
+        # A recording cannot give up its memory, and then calls this function as a whole.
+        on_host = library.records or library.on_host(first)
         if on_host and (function := own_function("numpy", name)):
             result = np.asarray(function(*before, *map(library.to_host, arrays), **options))
             return library.from_host(result, dtype_name(result), library.device(first))

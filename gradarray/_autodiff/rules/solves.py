@@ -18,12 +18,13 @@ from ..graph import Memory, Pull
 from ..primitive import DerivativeRule, Primitive, record
 from ..traced import Traced, library_for
 from ..unchanged import Fingerprint, protected
+from .complex_values import adjoint
 from .helpers import arange_like, chain, identity, per_matrix, transpose
 from .scipy_calls import from_scipy
 from .shapes import as_arrays
 
 # Triangular systems up to this size go to the library's general solver.
-_BLOCK = 48
+_BLOCK = 64
 
 
 class Solver(Primitive):
@@ -32,12 +33,20 @@ class Solver(Primitive):
     def __init__(
         self,
         forward: str | Callable[..., Any],
-        adjoint: DerivativeRule,
+        adjoint_rule: DerivativeRule,
         *rules: DerivativeRule,
         on_complex: bool = False,
     ) -> None:
         super().__init__(forward, *rules, keeps=False, on_complex=on_complex)
-        self._adjoint = adjoint
+        self._adjoint_rule = adjoint_rule
+        # One traced operand has nothing to share, and one node is quicker to record.
+        composed = (_after(adjoint_rule, rule) for rule in rules)
+        self._unshared = Primitive(forward, *composed, on_complex=on_complex)
+
+    def __call__(self, *operands: Any, **options: Any) -> Any:
+        if [type(x) for x in operands].count(Traced) < 2:
+            return self._unshared(*operands, **options)
+        return super().__call__(*operands, **options)
 
     def _record(
         self,
@@ -53,8 +62,22 @@ class Solver(Primitive):
         values = [v if type(x) is Traced else protected(v, fingerprints) for x, v in pairs]
         shared = super()._record(level, result, operands, values, options)._node
         shared.fingerprints = fingerprints or None
-        pull = self._adjoint(result, *values, **options)
+        pull = self._adjoint_rule(result, *values, **options)
         return record(level, result, [(shared, pull)], Memory.FRESH)
+
+
+def _after(adjoint_rule: Callable[..., Any], rule: Callable[..., Any]) -> DerivativeRule:
+    def composed(*values: Any, **options: Any) -> Pull:
+        first, then = adjoint_rule(*values, **options), rule(*values, **options)
+
+        def pull(g: Array, reached: Array | None = None) -> Array:
+            if reached is None or not then.informed:
+                return then(first(g))
+            return then.function(first(g), first.spread(reached))
+
+        return Structured(pull, lambda reached: then.spread(first.spread(reached)), informed=True)
+
+    return composed
 
 
 def _reached_columns(reached: Array) -> Array:
@@ -160,10 +183,19 @@ def solve_triangular(a: Array, b: Array, *, lower: bool, unit_diagonal: bool = F
 
 
 def cholesky_solve(factor: Array, b: Array, *, lower: bool) -> Array:
-    factor = factor if lower else transpose(factor)
+    factor = factor if lower else adjoint(factor)
     columns = solve_triangular(factor, b[:, None] if b.ndim == 1 else b, lower=True)
-    columns = solve_triangular(transpose(factor), columns, lower=False)
+    columns = solve_triangular(adjoint(factor), columns, lower=False)
     return columns[..., 0] if b.ndim == 1 else columns
+
+
+def solve_on_both_sides(upper: Array, middle: Array) -> Array:
+    """U⁻¹ M U⁻ᴴ, for a Hermitian M and a U that is 0 below its diagonal."""
+    if upper.shape[-1] <= 2 * _BLOCK and library_for(upper).name == "numpy":
+        # This is back substitution too, and at this size one call of it costs less than two.
+        inverse = ops.linalg.inv(upper)
+        return chain(inverse, middle, adjoint(inverse))
+    return _triangular(upper, adjoint(_triangular(upper, middle, lower=False)), lower=False)
 
 
 def _shifted(x: Array, offset: int, axis: int) -> Array:

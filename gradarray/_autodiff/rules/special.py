@@ -23,6 +23,7 @@ from .elementwise import exp, log, log1p
 from .formulas import as_floats, limits_of, power_series, replaced
 from .helpers import Axis, axes_in
 from .scipy_calls import from_scipy
+from .shapes import scalar_if_0d
 
 Formula = Callable[..., Array]
 
@@ -47,6 +48,9 @@ def define(
 
     @in_work_dtype
     def function(*operands: Any) -> Array:
+        if len(operands) != len(slopes):
+            # A ufunc would write its result into a further operand.
+            raise no_rule(f"{name} with {len(operands)} arguments")
         return primitive(*as_floats(name, *operands))
 
     return table.setdefault(name, function)
@@ -224,7 +228,7 @@ def logsumexp(a: Any, axis: Axis, b: Any, keepdims: bool, return_sign: bool) -> 
     """log |sum(b exp(a))|, as SciPy defines it."""
     if b is None and not return_sign:
         (a,) = as_floats("logsumexp", a)
-        return softmax.logsumexp(a if a.ndim else a[None], axis, keepdims=keepdims)
+        return scalar_if_0d(softmax.logsumexp(a if a.ndim else a[None], axis, keepdims=keepdims))
     a, b = ops.broadcast_arrays(*as_floats("logsumexp", a, 1.0 if b is None else b))
     a, b = (a, b) if a.ndim else (a[None], b[None])
     with np.errstate(all="ignore"):
@@ -236,5 +240,7 @@ def logsumexp(a: Any, axis: Axis, b: Any, keepdims: bool, return_sign: bool) -> 
         total = ops.sum(exp(exponents) * b, axis, keepdims=True)
         logarithm = log(abs(total) if return_sign else total) + peak
     axes = () if keepdims else axes_in(axis, a.ndim)
-    logarithm, sign = (ops.squeeze(x, axes) for x in (logarithm, ops.sign(plain(total))))
+    logarithm, sign = (
+        scalar_if_0d(ops.squeeze(x, axes)) for x in (logarithm, ops.sign(plain(total)))
+    )
     return (logarithm, sign) if return_sign else logarithm

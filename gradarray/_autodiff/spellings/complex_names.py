@@ -34,6 +34,7 @@ _TAKE_COMPLEX = """
     adjoint bmm cholesky cross det dot eig eigh eigvals eigvalsh einsum inner inv kron linear matmul
     matrix_norm matrix_power matvec mm multi_dot mv norm normalize outer pinv qr slogdet solve svd
     svdvals tensordot tensorinv tensorsolve vdot vecdot vector_norm
+    block_diag cholesky_solve convolve correlate matrix_exp solve_triangular
 
     append array_split asarray astype atleast_1d atleast_2d atleast_3d block broadcast_arrays
     broadcast_to cat cdouble cfloat chunk clone column_stack compress concat concatenate contiguous

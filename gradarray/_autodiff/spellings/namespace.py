@@ -12,6 +12,8 @@ from ..._arrays import Library, find_library
 from ..._errors import InvalidArgumentError
 from .. import ops
 from ..pandas_operands import is_pandas, without_pandas
+from ..primitive import Primitive
+from ..refusals import no_rule
 from ..rules.helpers import standard_namespace
 from ..traced import Traced, holds_traced, library_for
 from ..writes import template_of
@@ -52,6 +54,8 @@ class Namespace:
             args, kwargs = without_pandas(args, kwargs, aligned=True)
             if rule is None:
                 return own(args, kwargs)
+            if type(rule) is Primitive and len(args) > len(rule.rules):
+                raise no_rule(f"{label} with {len(args)} arguments by position")
             return protocols.call(label, rule, imitated, args, kwargs)
 
         return function

@@ -13,7 +13,8 @@ from ..._errors import InvalidArgumentError
 from .. import ops
 from ..refusals import no_rule
 from ..rules import convolution
-from ..rules.formulas import as_floats, checked, in_float64, limits_of
+from ..rules.complex_values import conjugate
+from ..rules.formulas import as_floats, checked, in_float64, limits_of, refuse_complex
 from ..rules.helpers import Axis, arange_like, axes_in, chain, nonzero_or_one, with_leading_axes
 from ..rules.matrix_functions import lstsq
 from ..rules.shapes import as_arrays, as_own_arrays, promoted, ravel
@@ -103,6 +104,7 @@ def gradient(f: Any, *spacings: Any, axis: Axis = None, edge_order: int = 1) -> 
 
 
 def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: float = 2 * math.pi) -> Array:
+    refuse_complex("unwrap", p)
     # The corrections are whole periods, so constant between their jumps.
     return p + (np.unwrap(plain(p), plain(discont), axis, period=float(period)) - plain(p))
 
@@ -122,7 +124,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Array:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     a, v = _vectors("correlate", a, v)
     if size_of(a) < size_of(v):
-        return ops.flip(convolution.correlate(v, a, mode=mode))
+        return conjugate(ops.flip(convolution.correlate(v, a, mode=mode)))
     return convolution.correlate(a, v, mode=mode)
 
 

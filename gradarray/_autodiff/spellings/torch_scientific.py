@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..._arrays import Array
+from ..refusals import no_rule
 from ..rules import matrix_functions, order_statistics, solves, special
 from ..rules.helpers import transpose
 from . import numpy_calculus, numpy_statistics
@@ -50,6 +51,8 @@ def cov(x: Array, *, correction: int = 1, fweights: Any = None, aweights: Any = 
 def solve_triangular(
     A: Array, B: Array, *, upper: bool, left: bool = True, unitriangular: bool = False
 ) -> Array:
+    if A.dtype != B.dtype:
+        raise no_rule("torch.linalg.solve_triangular with operands of two dtypes")
     solve = functools.partial(solves.solve_triangular, unit_diagonal=unitriangular)
     if left:
         return solve(A, B, lower=not upper)
