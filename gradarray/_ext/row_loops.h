@@ -85,9 +85,13 @@ ROW_INLINE const char *entry_row(const Entries *entries, int64_t entry) {
     return (const char *)((uintptr_t)entries->base + entries->places[entry] * entries->stride);
 }
 
+/* Into the L1 cache. Without the empty asm, GCC deletes a loop that does nothing but prefetch. */
 ROW_INLINE void prefetch_bytes(const char *at, int64_t bytes) {
-    for (int64_t line = 0; line < bytes; line += 64) ga_prefetch(at + line);
-    ga_prefetch(at + bytes - 1);
+    for (int64_t line = 0; line < bytes; line += 64) {
+        __builtin_prefetch(at + line);
+        __asm__ __volatile__("");
+    }
+    __builtin_prefetch(at + bytes - 1);
 }
 
 ROW_INLINE void sum_columns(int format, int packs, const Entries *entries, int64_t first,

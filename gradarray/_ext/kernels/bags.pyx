@@ -25,7 +25,7 @@ cdef int run(Job* job, BlockTask task, table, ids, starts, weights, per_bag, bin
     entries_of(&job.table, ids, job.table.stride, weights, &job.entries)
     job.starts, job.bags = int64_data(starts), len(starts) - 1
     matching_table(per_bag, &job.per_bag, written, job.bags, job.table.row.size)
-    job.per_block = max(1, rows_per_block(job.table.row.size) * job.bags
+    job.per_block = max(1, 2 * rows_per_block(job.table.row.size) * job.bags
                         // max(job.entries.count, job.bags, 1))
     with nogil:
         run_blocks(task, job, blocks_for(job.bags, job.per_block), job.table.row.is_tensor)
@@ -53,6 +53,15 @@ def largest(table, ids, starts, out, positions):
     run(&job, largest_block, table, ids, starts, None, out, True)
 
 
+cdef inline int64_t end_of(const Job* job, int64_t block) noexcept nogil:
+    return min((block + 1) * job.per_block, job.bags)
+
+
+cdef inline Entries entries_in(const Job* job, int64_t block) noexcept nogil:
+    return block_of_entries(&job.table, &job.entries, job.starts[block * job.per_block],
+                            job.starts[end_of(job, block)])
+
+
 cdef void pool_block(void* job, int64_t block) noexcept nogil:
     cdef double buffer[TILE]
     if (<Job*>job).table.row.kind == FLOAT64:
@@ -62,11 +71,11 @@ cdef void pool_block(void* job, int64_t block) noexcept nogil:
 
 
 cdef void pool_bags(const Job* job, int64_t block, real* buffer) noexcept nogil:
-    cdef Entries entries = job.entries
     cdef int64_t i, bag, tile, start, count, size, width = job.table.row.size
     cdef bint direct = is_direct(&job.per_bag.row, buffer)
     cdef real* total
-    for bag in range(block * job.per_block, min((block + 1) * job.per_block, job.bags)):
+    cdef Entries entries = entries_in(job, block)
+    for bag in range(block * job.per_block, end_of(job, block)):
         size = job.starts[bag + 1] - job.starts[bag]
         for tile in range(blocks_for(width, TILE)):
             start, count = tile * TILE, min(<int64_t>TILE, width - tile * TILE)
@@ -91,14 +100,15 @@ cdef void dot_bags(const Job* job, int64_t block, real* buffers) noexcept nogil:
     cdef int64_t bag, entry, tile, start, count, width = job.table.row.size
     cdef real* out = <real*>job.out
     cdef const real* query
-    for bag in range(block * job.per_block, min((block + 1) * job.per_block, job.bags)):
+    cdef Entries entries = entries_in(job, block)
+    for bag in range(block * job.per_block, end_of(job, block)):
         for entry in range(job.starts[bag], job.starts[bag + 1]):
             out[entry] = 0
         for tile in range(blocks_for(width, TILE)):
             start, count = tile * TILE, min(<int64_t>TILE, width - tile * TILE)
             query = load(&job.per_bag.row, row_at(&job.per_bag, bag), start, count, 1, buffers)
             for entry in range(job.starts[bag], job.starts[bag + 1]):
-                out[entry] += dot(&job.table, entry_at(&job.table, &job.entries, entry), start,
+                out[entry] += dot(&job.table, entry_at(&job.table, &entries, entry), start,
                                   count, query, buffers + TILE)
 
 
@@ -135,7 +145,8 @@ cdef void largest_of_bags(const Job* job, int64_t block, real* buffers) noexcept
     cdef real* peaks = buffers + TILE
     cdef const real* row
     cdef bint wins
-    for bag in range(block * job.per_block, min((block + 1) * job.per_block, job.bags)):
+    cdef Entries entries = entries_in(job, block)
+    for bag in range(block * job.per_block, end_of(job, block)):
         first = job.starts[bag] if job.starts[bag] < job.starts[bag + 1] else -1
         for tile in range(blocks_for(width, TILE)):
             start, count = tile * TILE, min(<int64_t>TILE, width - tile * TILE)
@@ -143,7 +154,7 @@ cdef void largest_of_bags(const Job* job, int64_t block, real* buffers) noexcept
             for i in range(count):
                 peaks[i], positions[i] = 0 if first < 0 else -INFINITY, first
             for entry in range(job.starts[bag], job.starts[bag + 1]):
-                row = load(&job.table.row, entry_at(&job.table, &job.entries, entry), start, count,
+                row = load(&job.table.row, entry_at(&job.table, &entries, entry), start, count,
                            1, buffers)
                 for i in range(count):
                     # The first NaN wins, and stays.

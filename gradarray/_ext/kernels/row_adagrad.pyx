@@ -108,19 +108,27 @@ cdef void update_plain_rows(const Job* job, int64_t block, float* buffers) noexc
     cdef Entries entries = job.gradient.entries
     cdef const int64_t* rows = job.gradient.rows
     cdef const int64_t* starts = job.gradient.starts
-    cdef int64_t group, slot, last = job.gradient.groups - 1, width = table.row.size
+    cdef int64_t group, slot, width = table.row.size
     cdef int64_t first = block * rows_per_block(width)
-    cdef int64_t end = min(first + rows_per_block(width), last + 1)
+    cdef int64_t end = min(first + rows_per_block(width), job.gradient.groups)
     cdef double weight = job.scale.in_loop * job.scale.in_loop / width, total
     cdef double gains[ROWS_AT_ONCE]
     cdef float rates[ROWS_AT_ONCE]
     cdef float* stored
-    cdef bint cached = table.height * table.prefetched <= CACHED_BYTES
+    cdef int64_t ahead = rows_ahead(&table) // 3
+    if ahead:
+        # The table's rows push even a small gradient out of the cache.
+        entries.ahead = max(entries.ahead, <int64_t>FAR_AHEAD)
+    entries = block_of_entries(&job.gradient.values, &entries, starts[first], starts[end])
+    for group in range(first, min(first + 2 * ahead, end)):
+        ga_prefetch(row_at(&accumulator, rows[group]))
+    for group in range(first, min(first + ahead, end)):
+        prefetch_bytes(row_at(&table, rows[group]), table.prefetched)
     for group in range(first, end + ROWS_AT_ONCE):
         slot = <uint64_t>group % ROWS_AT_ONCE
-        if not cached:
-            prefetch_row(&table, rows[min(group + FAR_AHEAD, last)])
-            ga_prefetch(row_at(&accumulator, rows[min(group + FAR_AHEAD, last)]))
+        if ahead and group + ahead < end:
+            ga_prefetch(row_at(&accumulator, rows[min(group + 2 * ahead, end - 1)]))
+            prefetch_bytes(row_at(&table, rows[group + ahead]), table.prefetched)
         if group >= first + ROWS_AT_ONCE and gains[slot] != 0:
             descend_packed(table.row.kind, row_at(&table, rows[group - ROWS_AT_ONCE]),
                            buffers + slot * width, width, <float>job.decay, rates[slot],
@@ -130,8 +138,6 @@ cdef void update_plain_rows(const Job* job, int64_t block, float* buffers) noexc
         sum_packed_entries(job.gradient.values.row.kind, &entries, starts[group], starts[group + 1],
                            0, width, buffers + slot * width)
         gains[slot] = sum_of_squares(buffers + slot * width, width) * weight
-        if not cached:
-            prefetch_row(&table, rows[min(group + 2, last)])
         if gains[slot] != 0:
             stored = <float*>row_at(&accumulator, rows[group])
             total = stored[0] + gains[slot]

@@ -8,6 +8,7 @@ cdef extern from "row_loops.h" nogil:
         const void* weights
         int64_t stride, count, ahead
     const char* entry_row(const Entries* entries, int64_t entry)
+    void prefetch_bytes(const char* at, int64_t bytes)
     void sum_packed_entries(int format, const Entries* entries, int64_t first, int64_t end,
                             int64_t start, int64_t count, float* out)
     float dot_packed(int format, const char* row, const float* other, int64_t count)
@@ -23,6 +24,9 @@ cdef enum:
     PREFETCH_BYTES = 1024
     # Rows that take no more than this are likely to be in the cache already.
     CACHED_BYTES = 1 << 19
+    # A loop that does little with each row must ask this far ahead to cover the latency of memory.
+    BYTES_AHEAD = 12288
+    MOST_AHEAD = 48
 
 cdef struct Table:
     View row  # flat, with `data` at row 0
@@ -95,7 +99,7 @@ cdef int entries_of(
     entries.base, entries.stride = table.row.data, stride
     entries.places, entries.count = int64_data(places), len(places)
     entries.weights = int64_data(weights)
-    entries.ahead = 2 * FAR_AHEAD if table.height * table.prefetched > CACHED_BYTES else 0
+    entries.ahead = rows_ahead(table)
     return 0
 
 
@@ -123,16 +127,31 @@ cdef inline bint is_masked(const Table* mask, int64_t row) noexcept nogil:
     return mask.row.kind != ABSENT and read_number(&mask.row, row_at(mask, row)) == 0
 
 
-cdef inline void prefetch_at(const Table* table, const char* at) noexcept nogil:
-    cdef const char* end = at + table.prefetched
+cdef inline void prefetch_row(const Table* table, int64_t row) noexcept nogil:
+    cdef char* at = row_at(table, row)
+    cdef char* end = at + table.prefetched
     at -= <size_t>at % CACHE_LINE
     while at < end:
         ga_prefetch(at)
         at += CACHE_LINE
 
 
-cdef inline void prefetch_row(const Table* table, int64_t row) noexcept nogil:
-    prefetch_at(table, row_at(table, row))
+cdef inline int64_t rows_ahead(const Table* table) noexcept nogil:
+    if table.height * table.prefetched <= CACHED_BYTES:
+        return 0
+    return min(BYTES_AHEAD // table.prefetched, <int64_t>MOST_AHEAD)
+
+
+cdef inline Entries block_of_entries(
+    const Table* table, const Entries* entries, int64_t first, int64_t end
+) noexcept nogil:
+    """The entries for one thread's block: its first rows are asked for, and none past its end."""
+    cdef Entries own = entries[0]
+    cdef int64_t entry
+    own.count = end
+    for entry in range(first, min(first + own.ahead, end)):
+        prefetch_bytes(entry_row(&own, entry), table.prefetched)
+    return own
 
 
 cdef inline int64_t row_ahead(const RowGradient* gradient, int64_t group) noexcept nogil:
@@ -143,7 +162,7 @@ cdef inline int64_t row_ahead(const RowGradient* gradient, int64_t group) noexce
 cdef inline char* entry_at(const Table* table, const Entries* entries, int64_t entry) noexcept nogil:
     """The row of an entry. That of a later one is asked for."""
     if entries.ahead and entry + entries.ahead < entries.count:
-        prefetch_at(table, entry_row(entries, entry + entries.ahead))
+        prefetch_bytes(entry_row(entries, entry + entries.ahead), table.prefetched)
     return <char*>entry_row(entries, entry)
 
 
