@@ -159,6 +159,27 @@ ROW_INLINE float dot_packed(int format, const char *row, const float *other, int
     return FOR_FORMAT(format, dot_as, row, other, count);
 }
 
+/* `sum_of_squares` of tiles.pxi, bit for bit, with its 16 lanes in registers. */
+ROW_INLINE double squares_packed(const float *row, int64_t count) {
+    typedef double Quad __attribute__((vector_size(32)));
+    Quad lanes[4] = {{0}};
+    int64_t i = 0;
+    for (; i + 16 <= count; i += 16)
+        for (int q = 0; q < 4; q++) {
+            const float *at = row + i + 4 * q;
+#ifdef __AVX2__
+            Quad wide = _mm256_cvtps_pd(_mm_loadu_ps(at));
+#else
+            Quad wide = {at[0], at[1], at[2], at[3]};
+#endif
+            lanes[q] += wide * wide;
+        }
+    Quad sums = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
+    double total = sums[0] + sums[1] + sums[2] + sums[3];
+    for (; i < count; i++) total += (double)row[i] * row[i];
+    return total;
+}
+
 ROW_INLINE void descend_as(int format, char *row, const float *gradient, int64_t count, float kept,
                            float rate, float scale) {
     int64_t i = 0;

@@ -215,7 +215,7 @@ class RowAdagrad(SingleOptimizer):
             if grad is not None or bias_grad is not None:
                 settings = RowSettings(lr, self._eps, decay, masks.get(name), squares.get(name))
                 update = table.plan(grad, bias_grad, settings)
-                if not all(map(_is_empty, (grad, bias_grad))):
+                if not (_is_empty(grad) and _is_empty(bias_grad)):
                     updates.append(update)
         return updates
 

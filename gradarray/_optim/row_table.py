@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .._arrays import (
     FLOATS,
     Array,
@@ -14,9 +16,10 @@ from .._arrays import (
     find_library,
     is_integer,
     library_of,
+    on_device_of,
     work_dtype,
 )
-from .._backends import GroupedRows, Number, RowAdagradWork, Scaling, backend_for
+from .._backends import CPU, GroupedRows, Number, RowAdagradWork, Scaling, backend_for
 from .._containers.entries import Entry, arrays_of, check_fits, label_for
 from .._containers.norms import place_of, total_norm
 from .._containers.sparse import SparseRows
@@ -49,28 +52,29 @@ class RowTable:
 
     def plan(self, grad: Entry | None, bias_grad: Entry | None, settings: RowSettings) -> Update:
         """Check a step in which the table, its bias or both have a gradient."""
-        height = tuple(self.accumulator.shape)
+        if bias_grad is None and settings.mask is None and type(grad) is SparseRows:
+            update = self._plan_plain_rows(grad, settings)
+            if update is not None:
+                return update
         given: list[tuple[str | None, Array, Entry]]
         given = [(self.name, self.table, grad), (self.bias_name, self.bias, bias_grad)]
         present = [(str(name), param, entry) for name, param, entry in given if entry is not None]
+        arrays = [self.accumulator, settings.mask, settings.row_sq]
         for name, param, entry in present:
-            check_unchanged(name, param, (*height, *param.shape[1:]), self.step, [self.accumulator])
+            shape = (*self.accumulator.shape, *param.shape[1:])
+            check_unchanged(name, param, shape, self.step, [self.accumulator])
             check_fits(name, entry, param)
+            arrays += param, *arrays_of(entry)
+        backend = backend_for(*arrays)
         if grad is None:
             settings = RowSettings(settings.lr, settings.eps, 1.0)
-        backend = backend_for(
-            *(array for _, param, entry in present for array in (param, *arrays_of(entry))),
-            self.accumulator,
-            settings.mask,
-            settings.row_sq,
-        )
-        there = partial(bound_to_device_of, self.step)
-        first, *second = (
-            there(entry._grouped_by)(backend, label_for(name))
-            if isinstance(entry, SparseRows)
-            else GroupedRows(backend, entry)
-            for name, _, entry in present
-        )
+        with on_device_of(self.step):
+            first, *second = [
+                entry._grouped_by(backend, label_for(name))
+                if isinstance(entry, SparseRows)
+                else GroupedRows(backend, entry)
+                for name, _, entry in present
+            ]
         # A bias without its table's gradient is stepped as a table of its own.
         work = RowAdagradWork(
             table=present[0][1],
@@ -99,7 +103,26 @@ class RowTable:
             else:
                 self.table, self.bias = work.table, work.bias if second else self.bias
 
-        return Update(there(norm), there(apply))
+        return Update(bound_to_device_of(self.step, norm), bound_to_device_of(self.step, apply))
+
+    def _plan_plain_rows(self, grad: SparseRows, settings: RowSettings) -> Update | None:
+        """The usual step on NumPy arrays, in few calls; None if it needs a closer look."""
+        table, accumulator, floats = self.table, self.accumulator, grad._floats()
+        if not (
+            type(table) is type(floats[0]) is np.ndarray
+            and table.shape == grad.shape
+            and table.shape[0] == accumulator.shape[0]
+            and floats[0].dtype.kind == "f"
+            and table.flags.writeable
+            and accumulator.flags.writeable
+            and backend_for(table, accumulator, grad.indices, *floats) is CPU
+        ):
+            return None
+        rows = grad._grouped_by(CPU, label_for(self.name))
+        decay = settings.decay if self.decays else 1.0
+        work = RowAdagradWork(table, accumulator, self.step, rows, settings.lr, settings.eps, decay)
+        work.streams = self.streams
+        return Update(partial(CPU.rows_norm, rows, None), partial(CPU.row_adagrad, work))
 
 
 def new_accumulator(table: Array) -> Array:

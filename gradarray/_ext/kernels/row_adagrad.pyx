@@ -137,7 +137,7 @@ cdef void update_plain_rows(const Job* job, int64_t block, float* buffers) noexc
             continue
         sum_packed_entries(job.gradient.values.row.kind, &entries, starts[group], starts[group + 1],
                            0, width, buffers + slot * width)
-        gains[slot] = sum_of_squares(buffers + slot * width, width) * weight
+        gains[slot] = squares_packed(buffers + slot * width, width) * weight
         if gains[slot] != 0:
             stored = <float*>row_at(&accumulator, rows[group])
             total = stored[0] + gains[slot]
