@@ -343,6 +343,16 @@ class Library:
         """`x` where the mask is true and exactly 0 elsewhere, even for an infinity or a NaN."""
         return self.xp.where(mask, x, 0.0)
 
+    def broadcast_to(self, x: Array, shape: tuple[int, ...]) -> Array:
+        return self.xp.broadcast_to(x, shape)
+
+    def cast(self, x: Array, dtype: Any) -> Array:
+        """A copy, in one of the library's own dtypes."""
+        return self.xp.astype(x, dtype, copy=True)
+
+    def subtract(self, x: Array, y: Array) -> Array:
+        return x - y
+
     def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
         return self.xp.sum(x, axis=axes, keepdims=keepdims)
 

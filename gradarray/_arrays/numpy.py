@@ -1,13 +1,20 @@
 """NumPy."""
 
+import math
 import mmap
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._ext import views
+from .._ext import load_kernels, views
 from .base import Array, Layout, host_layout
 from .numpy_like import NumPyLike
+
+if TYPE_CHECKING:
+    from .._ext.kernels import broadcasting, casts, relu
+else:
+    broadcasting, casts, relu = map(load_kernels, ("broadcasting", "casts", "relu"))
 
 
 class NumPyLibrary(NumPyLike):
@@ -70,12 +77,48 @@ class NumPyLibrary(NumPyLike):
         flat = x.ravel("K")
         return float(abs(flat.dot(flat)))
 
+    # The kernels give None for the arrays that they leave to NumPy.
+
+    def broadcast_to(self, x: Array, shape: tuple[int, ...]) -> Array:
+        view = broadcasting.stretched(x, shape)
+        return np.broadcast_to(x, shape) if view is None else view
+
+    def cast(self, x: Array, dtype: Any) -> Array:
+        converted = casts.converted(x, dtype)
+        return super().cast(x, dtype) if converted is None else converted
+
+    def subtract(self, x: Array, y: Array) -> Array:
+        difference = broadcasting.arithmetic(ord("-"), x, y)
+        return x - y if difference is None else difference
+
     def sum(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-        return self.xp.add.reduce(x, axes, keepdims=keepdims)
+        total = broadcasting.reduced(x, axes, keepdims)
+        return self.xp.add.reduce(x, axes, keepdims=keepdims) if total is None else total
+
+    def function(self, name: str) -> Callable[..., Any]:
+        return self._mean if name == "mean" else super().function(name)
+
+    def _mean(self, x: Array, axis: Any = None, keepdims: bool = False, **others: Any) -> Array:
+        is_plain = type(x) is np.ndarray and x.dtype.char in "fd" and type(axis) is tuple
+        # The count must be exact in float32.
+        if is_plain and not others and 0 < x.size <= 2**24:
+            return self.sum(x, axis, keepdims) / math.prod([x.shape[each] for each in axis])
+        return np.mean(x, axis=axis, keepdims=keepdims, **others)
 
     def shift(self, x: Array, axes: tuple[int, ...]) -> Array:
         largest = np.finfo(x.dtype).max
-        return np.minimum(np.maximum.reduce(x, axes, keepdims=True, initial=-largest), largest)
+        peak = broadcasting.reduced(x, axes, True, largest=True)
+        if peak is None:
+            peak = np.maximum.reduce(x, axes, keepdims=True, initial=-largest)
+        return np.minimum(np.maximum(peak, -largest), largest)
+
+    def sigmoid(self, x: Array) -> Array:
+        compiled = relu.sigmoid(x)
+        return super().sigmoid(x) if compiled is None else compiled
+
+    def softplus(self, x: Array) -> Array:
+        compiled = relu.softplus(x)
+        return super().softplus(x) if compiled is None else compiled
 
     def masked(self, x: Array, mask: Array) -> Array:
         if x.itemsize == 16:

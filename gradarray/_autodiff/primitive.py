@@ -130,6 +130,10 @@ class Primitive(Operation):
 class Variadic(Primitive):
     """Takes any number of operands, and one rule: `rule(position, result, operands, **options)`."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.simple = self.variadic = True
+
     def _pull(self, position: int, result: Any, values: Any, options: dict[str, Any]) -> Pull:
         return self.rules[0](position, result, values, **options)
 

@@ -198,4 +198,21 @@ ROW_INLINE void descend_packed(int format, char *row, const float *gradient, int
     FOR_FORMAT(format, descend_as, row, gradient, count, kept, rate, scale);
 }
 
+ROW_INLINE void widen_as(int format, const char *values, char *out, int64_t count) {
+    for (int64_t i = 0; i < count; i += PACK)
+        write_pack(ROW_FLOAT32, out, i, read_pack(format, values, i));
+}
+
+ROW_INLINE void narrow_as(int format, const char *values, char *out, int64_t count) {
+    for (int64_t i = 0; i < count; i += PACK)
+        write_pack(format, out, i, read_pack(ROW_FLOAT32, values, i));
+}
+
+/* A whole number of packs, to or from float32. */
+ROW_INLINE void convert_packed(int source, int target, const char *values, char *out,
+                               int64_t count) {
+    if (target == ROW_FLOAT32) FOR_FORMAT(source, widen_as, values, out, count);
+    else FOR_FORMAT(target, narrow_as, values, out, count);
+}
+
 #endif

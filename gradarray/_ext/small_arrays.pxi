@@ -1,12 +1,13 @@
-# Arithmetic on short NumPy arrays, where a ufunc spends far longer choosing a loop than running it.
-# Results are NumPy's own, bit for bit; None means that the operands need NumPy itself.
+# Arithmetic on NumPy arrays for which a ufunc spends longer on its set-up than on its work: short
+# ones here, and those with short axes in the kernels. Results are NumPy's own, bit for bit; None
+# means that the operands need NumPy itself.
 
 cimport numpy as cnp
 
 cnp.import_array()
 
 cdef extern from "<fenv.h>" nogil:
-    int FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
+    int FE_DIVBYZERO, FE_INVALID, FE_OVERFLOW, FE_UNDERFLOW
     int feclearexcept(int)
     int fetestexcept(int)
 
@@ -16,12 +17,39 @@ ctypedef fused real:
 
 cdef enum:
     LONGEST = 512
+    EXACT_INTEGERS = 1 << 24
 
+# The character codes of the signs.
 cdef enum Arithmetic:
-    NO_ARITHMETIC
-    SUM
-    DIFFERENCE
-    PRODUCT
+    NO_ARITHMETIC = 0
+    SUM = 43
+    DIFFERENCE = 45
+    PRODUCT = 42
+    QUOTIENT = 47
+
+cdef object float32 = np.float32, float64 = np.float64, FLOAT64 = np.dtype(float64)
+cdef object in_kernels = load_kernels("broadcasting").arithmetic
+
+
+cdef inline bint is_numpy(x):
+    """Whether this is a plain array, or a scalar of a dtype that the compiled paths serve."""
+    return cnp.PyArray_CheckExact(x) or type(x) is float64 or type(x) is float32
+
+
+cdef object quick_result(Arithmetic arithmetic, x, y):
+    if not (cnp.PyArray_CheckExact(x) or cnp.PyArray_CheckExact(y)):
+        return None
+    if type(x) is int and -EXACT_INTEGERS <= x <= EXACT_INTEGERS:
+        x = float(x)
+    elif type(y) is int and -EXACT_INTEGERS <= y <= EXACT_INTEGERS:
+        y = float(y)
+    if is_long(x) or is_long(y):
+        return in_kernels(<int>arithmetic, x, y)
+    return short_result(arithmetic, x, y)
+
+
+cdef inline bint is_long(x):
+    return cnp.PyArray_CheckExact(x) and cnp.PyArray_SIZE(x) > LONGEST
 
 
 cdef inline bint is_short(x):
@@ -43,7 +71,7 @@ cdef object short_result(Arithmetic arithmetic, x, y):
     cdef cnp.ndarray out = cnp.PyArray_EMPTY(
         cnp.PyArray_NDIM(like), cnp.PyArray_DIMS(like), cnp.PyArray_TYPE(like), 0
     )
-    cdef int faults = FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW
+    cdef int faults = FE_DIVBYZERO | FE_INVALID | FE_OVERFLOW | FE_UNDERFLOW
     if fetestexcept(faults):
         feclearexcept(faults)
     if cnp.PyArray_TYPE(out) == cnp.NPY_FLOAT32:
@@ -72,19 +100,24 @@ cdef void fill(Arithmetic arithmetic, x, y, real* out, Py_ssize_t count) noexcep
     elif arithmetic == DIFFERENCE:
         for i in range(count):
             out[i] = first[i] - second[i]
-    else:
+    elif arithmetic == PRODUCT:
         for i in range(count):
             out[i] = first[i] * second[i]
+    else:
+        for i in range(count):
+            out[i] = first[i] / second[i]
 
 
 cdef inline multiply(x, y):
-    product = short_result(PRODUCT, x, y)
+    product = quick_result(PRODUCT, x, y)
     return x * y if product is None else product
 
 
 cdef inline bint has_shape(x, shape) except -1:
-    if not (cnp.PyArray_CheckExact(x) and type(shape) is tuple):
+    if not (is_numpy(x) and type(shape) is tuple):
         return x.shape == shape
+    if not cnp.PyArray_CheckExact(x):
+        return not <tuple>shape
     if cnp.PyArray_NDIM(x) != len(<tuple>shape):
         return False
     for axis in range(cnp.PyArray_NDIM(x)):
@@ -96,6 +129,8 @@ cdef inline bint has_shape(x, shape) except -1:
 cdef inline bint has_dtype(x, dtype) except -1:
     # Comparing two NumPy dtypes is slow, and equal ones are nearly always one object.
     if cnp.PyArray_CheckExact(x) and <void*>cnp.PyArray_DESCR(x) == <void*>dtype:
+        return True
+    if type(x) is float64 and dtype is FLOAT64:
         return True
     own = x.dtype
     return own is dtype or own == dtype

@@ -12,7 +12,14 @@ from libc.stdint cimport int64_t
 import operator
 from heapq import heappop, heappush
 
-from numpy import subtract
+import numpy as np
+from numpy import subtract, zeros
+
+from . import load_kernels
+
+cdef extern from "Python.h":
+    bint PyObject_GC_IsTracked(object)
+    void PyObject_GC_UnTrack(void*)
 
 include "small_arrays.pxi"
 include "pulls.pxi"
@@ -36,7 +43,9 @@ cdef tuple NO_ARGUMENTS = ()
 cdef int64_t last_order = 0
 
 
-cdef dict ARITHMETIC = {operator.add: SUM, operator.sub: DIFFERENCE, operator.mul: PRODUCT}
+cdef dict ARITHMETIC = {
+    operator.add: SUM, operator.sub: DIFFERENCE, operator.mul: PRODUCT, operator.truediv: QUOTIENT
+}
 
 
 cdef class KindFields:
@@ -140,12 +149,30 @@ cdef Recorded beside(Recorded like, result, edges, Operation operation):
     """A traced result of the kind and level of `like`."""
     cdef Node node = Node.__new__(Node), model = like._last_node
     shape = model.shape
-    if not (cnp.PyArray_CheckExact(result) and has_shape(result, shape)):
+    if not (is_numpy(result) and has_shape(result, shape)):
         shape = result.shape
     node.fill(model.level, model.kind, shape, edges, operation.memory, operation.flow)
+    hide_from_collector(node)
     cdef Recorded traced = instance_like(like)
     traced._last_value, traced._last_node = result, node
     return traced
+
+
+cdef int hide_from_collector(Node node) except -1:
+    """Spare Python's collector a node that cannot be in a cycle: a long tape would set it off often.
+
+    The library's own rules keep only arrays. A user's backward pass may refer to anything, so the
+    nodes that come after one stay in view.
+    """
+    for edge in <tuple>node.edges:
+        if PyObject_GC_IsTracked((<tuple>edge)[0]) and (<Node>(<tuple>edge)[0]).edges:
+            return 0
+    for edge in <tuple>node.edges:
+        if isinstance((<tuple>edge)[1], Pull):
+            PyObject_GC_UnTrack(<void*>(<tuple>edge)[1])
+        PyObject_GC_UnTrack(<void*>edge)
+    PyObject_GC_UnTrack(<void*>node.edges)
+    PyObject_GC_UnTrack(<void*>node)
 
 
 cdef inline void put(tuple items, Py_ssize_t position, item):
@@ -156,6 +183,10 @@ cdef inline void put(tuple items, Py_ssize_t position, item):
 
 cdef inline bint is_number(value):
     return type(value) is float or type(value) is int
+
+
+cdef inline bint is_like(x, model):
+    return type(x) is type(model) or (is_numpy(x) and is_numpy(model))
 
 
 cdef inline bint is_quick_to_copy(x):
@@ -171,8 +202,8 @@ cdef class Operation:
     cdef public int memory, flow
     # Whether a pull may refer to a plain operand, which the caller could change.
     cdef public bint keeps
-    # Whether it has one result, and a rule for each operand.
-    cdef public bint simple
+    # Whether it has one result; and whether one rule, given the position, serves all operands.
+    cdef public bint simple, variadic
     cdef Arithmetic arithmetic
     cdef object forward_in_numpy
 
@@ -196,6 +227,9 @@ cdef class Operation:
                 if node.kind is not model.kind or node.level != model.level:
                     return self._call_mixed(operands, options)
         if first is None:
+            if self.arithmetic != NO_ARITHMETIC and len(operands) == 2 and not options:
+                if (result := quick_result(self.arithmetic, operands[0], operands[1])) is not None:
+                    return result
             if not (operands and cnp.PyArray_CheckExact(operands[0])):
                 return apply(self._forward_for(*operands), operands, options)
             if self.forward_in_numpy is None:
@@ -206,33 +240,36 @@ cdef class Operation:
             return self._call_mixed(operands, options)
         cdef tuple values = PyTuple_New(len(operands))
         cdef bint unprotected = False
-        array_type = type(first._last_value)
+        model_value = first._last_value
         for position, operand in enumerate(operands):
             if isinstance(operand, Recorded):
                 operand = (<Recorded>operand)._last_value
             elif not is_number(operand):
-                if type(operand) is not array_type or not has_dtype(operand, kind.dtype):
+                if not (is_like(operand, model_value) and has_dtype(operand, kind.dtype)):
                     return self._call_mixed(operands, options)
-                if not cnp.PyArray_CheckExact(operand):
+                if not is_numpy(operand):
                     operand = kind.library.detach(operand)
                 if self.keeps and is_quick_to_copy(operand):
                     operand = cnp.PyArray_NewCopy(operand, cnp.NPY_ANYORDER)
-                elif self.keeps:
+                elif self.keeps and (cnp.PyArray_CheckExact(operand) or not is_numpy(operand)):
                     unprotected = True
             put(values, position, operand)
         result = None
         if self.arithmetic != NO_ARITHMETIC and len(values) == 2 and not options:
-            result = short_result(self.arithmetic, values[0], values[1])
+            result = quick_result(self.arithmetic, values[0], values[1])
         if result is None:
             forward = self.forward_in.get(kind.library) or self._forward(kind.library)
             result = apply(forward, values, options)
-        if unprotected or type(result) is not array_type or not has_dtype(result, kind.dtype):
+        if unprotected or not (is_like(result, model_value) and has_dtype(result, kind.dtype)):
             return self._record(model.level, result, operands, values, options)
         cdef tuple arguments = (result,) + values, edges = PyTuple_New(traced)
         traced = 0
         for position, operand in enumerate(operands):
             if isinstance(operand, Recorded):
-                pull = apply(self.rules[position], arguments, options)
+                if self.variadic:
+                    pull = apply(self.rules[0], (position, result, values), options)
+                else:
+                    pull = apply(self.rules[position], arguments, options)
                 put(edges, traced, ((<Recorded>operand)._last_node, pull))
                 traced += 1
         return beside(first, result, edges, self)
@@ -303,9 +340,18 @@ cdef class Sum:
         if type(part) is not type(g) and isinstance(part, Deferred):
             part.add_to(self, handed_on)
         elif not (has_shape(part, self.node.shape) and has_dtype(part, self.node.kind.work)):
-            self.accumulate(self.fitted(part), True)
+            self.accumulate(self.without_broadcasting(part), True)
         else:
             self.accumulate(part, handed_on or (memory in (FRESH, CONSUMED) and part is not g))
+
+    cdef without_broadcasting(self, part):
+        """`fitted`, quickly for the usual NumPy operand: one that lacks the leading axes."""
+        shape, kind = self.node.shape, self.node.kind
+        if cnp.PyArray_CheckExact(part) and kind.ordinary and has_dtype(part, kind.work):
+            added = cnp.PyArray_NDIM(part) - len(shape)
+            if added > 0 and part.shape[added:] == shape:
+                return kind.library.sum(part, tuple(range(added)), False)
+        return self.fitted(part)
 
     cdef int accumulate(self, part, bint owned) except -1:
         # Borrow the first part, allocate for the second, and then add in place.
@@ -324,6 +370,9 @@ cdef class Sum:
             self.value, self.owned = part, True
         else:
             self.value, self.owned = self.value + part, True
+
+
+include "elements.pxi"
 
 
 def propagate(dict pending, bint release, bint no_grad, retain, keep, follow):

@@ -22,7 +22,7 @@ def zeros_like(x: Array, /, **options: Any) -> Array:
     return library_for(x).xp.zeros_like(template_of(x), **options)
 
 
-_cast = _conversion(lambda x, dtype: library_for(x).xp.astype(x, dtype, copy=True), passes_gradient)
+_cast = _conversion(lambda x, dtype: library_for(x).cast(x, dtype), passes_gradient)
 
 
 def _move_rule(_: Array, x: Array, device: Any) -> Pull:

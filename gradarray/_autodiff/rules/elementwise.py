@@ -79,7 +79,7 @@ reciprocal = also_complex("reciprocal", from_output(lambda g, y: -g * y * y))
 sin: Primitive = also_complex("sin", from_input(lambda g, x: g * cos(x)))
 sinh: Primitive = also_complex("sinh", from_input(lambda g, x: g * cosh(x)))
 sqrt: Primitive = also_complex("sqrt", from_output(lambda g, y: g / (y + y)))
-square = also_complex("square", from_input(lambda g, x: g * (x + x)))
+square = also_complex("square", from_input(lambda g, x: multiply(g, add(x, x))))
 tan = also_complex("tan", from_output(lambda g, y: g * (1 + y * y)))
 tanh = also_complex("tanh", tanh_rule)
 
@@ -101,7 +101,9 @@ subtract: Primitive = also_complex(
 )
 multiply: Primitive = also_complex(operator.mul, left_factor_rule, right_factor_rule)
 divide: Primitive = also_complex(
-    operator.truediv, lambda z, x, y: lambda g: g / y, lambda z, x, y: lambda g: -g * z / y
+    operator.truediv,
+    lambda z, x, y: lambda g: divide(g, y),
+    lambda z, x, y: lambda g: divide(multiply(g, z), -y),
 )
 floor_divide: Primitive = elementwise(operator.floordiv, zero_gradient, zero_gradient, keeps=False)
 remainder: Primitive = elementwise(
@@ -201,7 +203,7 @@ def _power_base_rule(z: Array, x: Array, y: Any) -> Pull:
     if y == 1:
         return identity
     if y == 2:
-        return lambda g: g * (x + x)
+        return lambda g: multiply(g, add(x, x))
     return lambda g: g * (pow_(x, y - 1) * y)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from ..._arrays import Array, dtype_name, find_library, is_integer
 from ..._errors import InvalidArgumentError
+from ..._ext.tape import element
 from .. import ops, writes
 from ..primitive import in_one_library
 from ..traced import Traced, holds_traced, library_for
 from .helpers import axis_in, open_grid
-from .scatter import Index, RowIndex, gathering
+from .scatter import Index, RowIndex, Scattered, gathering
 from .shapes import ravel, scalar_if_0d
 
 _CONSTANT = (int, type(None), type(...), np.integer)
@@ -74,7 +75,13 @@ def _is_basic(index: Index) -> bool:
     return all(isinstance(item, _BASIC) for item in index.items)
 
 
+def _at_element(index: Any, g: Array) -> Scattered:
+    return Scattered(Index(index if type(index) is tuple else (index,), repeats=False), g)
+
+
 def getitem(x: Array, index: Any) -> Array:
+    if (single := element(x, index, _gather, _at_element)) is not None:
+        return single
     parsed = _parsed(index, x)
     if type(x) is Traced and writes.is_written(x):
         found = writes.unread_view(parsed.read, x) if _is_basic(parsed) else None

@@ -14,7 +14,7 @@ from ..._errors import InvalidArgumentError
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive, Variadic, in_one_library
-from ..traced import library_for, size_of
+from ..traced import Traced, library_for, size_of
 from ..writes import template_of, view
 from .helpers import Axis, along, arange_like, as_tuple, axes_in, axis_in, passes_gradient
 from .scatter import copy_of
@@ -35,7 +35,7 @@ _moving = functools.partial(Primitive, memory=Memory.VIEW, flow=Flow.LINEAR, mov
 _reshape = _moving(lambda x, shape: library_for(x).xp.reshape(x, shape), _reshape_rule)
 _permute = _moving(lambda x, axes: library_for(x).xp.permute_dims(x, axes), _permute_rule)
 _broadcast = _moving(
-    lambda x, shape: library_for(x).xp.broadcast_to(x, shape), passes_gradient, memory=Memory.FRESH
+    lambda x, shape: library_for(x).broadcast_to(x, shape), passes_gradient, memory=Memory.FRESH
 )
 # A flipped view has negative strides, which a finished gradient should not.
 _flip: Primitive = _moving(
@@ -194,7 +194,28 @@ def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     return _concat(*arrays, axis=axis, ends=ends)
 
 
+_stack_vectors = Variadic(
+    lambda *arrays: np.array(arrays),
+    lambda position, *_: operator.itemgetter(position),
+    memory=Memory.BORROWED,
+    flow=Flow.LINEAR,
+    moves=True,
+)
+
+
+def _are_like_vectors(arrays: Sequence[Array]) -> bool:
+    """Whether all are traced NumPy scalars, or vectors of one length, of one dtype."""
+    if {*map(type, arrays)} != {Traced}:
+        return False
+    (kind, shape), *others = {(x._last_node.kind, x._last_node.shape) for x in arrays}
+    return not others and kind.library is NUMPY and kind.ordinary and len(shape) <= 1
+
+
 def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:
+    arrays = list(arrays)
+    if axis == 0 and _are_like_vectors(arrays):
+        # One node, where the general way records one more for each array.
+        return _stack_vectors(*arrays)
     return concat([expand_dims(x, axis) for x in as_own_arrays(arrays)], axis=axis)
 
 

@@ -37,7 +37,7 @@ def _times_softmax(x: Array, parts: _Exponentials) -> Pull:
     total = ops.maximum(total, 1.0)
     if type(x) is Traced:
         return lambda g: g * _softmax(x, parts=parts._replace(total=total))
-    return lambda g: (g / total) * weights
+    return lambda g: ops.multiply(g / total, weights)
 
 
 def _per_slice(pull: Pull, axes: Axes) -> Pull:

@@ -11,6 +11,7 @@ import numpy as np
 from ..._ext.tape import Operation
 from .. import ops, pandas_operands
 from ..refusals import no_rule, would_drop
+from ..rules import products
 from ..rules.shapes import scalar_if_0d
 from ..traced import UFUNC_OPERATIONS, Traced, holds_traced, size_of
 from ..writes import template_of
@@ -64,6 +65,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> An
     args, kwargs = pandas_operands.without_pandas(args, kwargs, aligned=True)
     if method == "__call__" and isinstance(rule, Operation):
         UFUNC_OPERATIONS[ufunc] = rule
+    elif ufunc is np.matmul:
+        # A sparse matrix never comes this way.
+        UFUNC_OPERATIONS[ufunc] = products._matmul
     if method != "__call__" or name == "vecdot":
         return call(label, rule, getattr(ufunc, method), args, kwargs)
     return _call_elementwise(label, rule, ufunc, args, kwargs)

@@ -13,7 +13,7 @@ class PortableActivations:
     def exponentials(self, x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
         library = library_of(x)
         peak = library.sum(x, axes, True) if 0 in x.shape else library.shift(x, axes)
-        weights = library.exp_of_temporary(x - peak)
+        weights = library.exp_of_temporary(library.subtract(x, peak))
         return weights, library.sum(weights, axes, True), peak
 
     def cross_entropy(self, scores: Array, labels: object) -> tuple[float, Array] | None:

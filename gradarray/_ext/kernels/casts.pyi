@@ -1,0 +1,3 @@
+from typing import Any
+
+def converted(x: Any, dtype: Any) -> Any: ...
