@@ -1,7 +1,7 @@
 """All of NumPy, with the functions that make arrays taking traced values too.
 
 `import gradarray.numpy as np` replaces `import autograd.numpy as np`. Most names are NumPy's own
-objects, and the others call NumPy's function when they are given only its plain arrays.
+objects, and the others call NumPy's function unless they are given a traced value.
 """
 
 import functools as _functools
@@ -25,7 +25,7 @@ def _either(name: str, rule: _Function) -> _Function:
 
     @_functools.wraps(native, updated=())
     def function(*args: _typing.Any, **kwargs: _typing.Any) -> _typing.Any:
-        if _arrays.is_foreign((*args, *kwargs.values())):
+        if _arrays.is_recorded((*args, *kwargs.values())):
             return _refusals.call_rule(f"{__name__}.{name}", rule, args, kwargs)
         return native(*args, **kwargs)
 
@@ -45,7 +45,7 @@ class _Joiner:
     def __getitem__(self, key: _typing.Any) -> _typing.Any:
         items = key if isinstance(key, tuple) else (key,)
         return (
-            _arrays.joined(self._native, items) if _arrays.is_foreign(items) else self._native[key]
+            _arrays.joined(self._native, items) if _arrays.is_recorded(items) else self._native[key]
         )
 
 

@@ -14,11 +14,12 @@ from .._errors import NotDifferentiableError
 REPLACED = {
     "numpy": "full full_like r_ c_ sum mean prod max min std var median cumsum diag select",
     "scipy.special": "log_softmax logsumexp multigammaln polygamma softmax zeta",
-    "scipy.linalg": """block_diag cho_factor cho_solve cholesky det expm inv solve solve_banded
-        solve_sylvester solve_triangular sqrtm""",
-    "scipy.signal": "convolve correlate fftconvolve",
-    "scipy.stats": """bernoulli beta binom chi2 dirichlet expon gamma laplace logistic lognorm
-        multivariate_normal nbinom norm poisson t weibull_min""",
+    "scipy.linalg": """block_diag cho_factor cho_solve cholesky det expm inv norm solve
+        solve_banded solve_sylvester solve_triangular sqrtm toeplitz""",
+    "scipy.signal": "convolve convolve2d correlate fftconvolve",
+    "scipy.stats": """bernoulli beta binom cauchy chi2 dirichlet expon gamma geom gumbel_l gumbel_r
+        laplace logistic lognorm multivariate_normal nbinom norm pareto poisson t uniform
+        weibull_min""",
 }
 _DENSITIES = ("pdf", "logpdf", "pmf", "logpmf")
 _TAILS = ("cdf", "sf", "logcdf", "logsf")

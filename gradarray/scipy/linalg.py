@@ -11,7 +11,9 @@ from .._autodiff.refusals import no_rule
 from .._autodiff.rules import matrix_functions, solves
 from .._autodiff.rules.complex_values import adjoint
 from .._autodiff.rules.formulas import as_floats, as_inexact
-from .._autodiff.rules.helpers import transpose
+from .._autodiff.rules.helpers import open_grid, transpose
+from .._autodiff.rules.shapes import scalar_if_0d
+from .._autodiff.spellings.numpy_linalg import linalg_norm
 from .._errors import InvalidArgumentError
 from ._mirror import mirrored, original
 
@@ -23,11 +25,13 @@ __all__ = [
     "det",
     "expm",
     "inv",
+    "norm",
     "solve",
     "solve_banded",
     "solve_sylvester",
     "solve_triangular",
     "sqrtm",
+    "toeplitz",
 ]
 
 
@@ -131,6 +135,24 @@ def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
 def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     """The determinant of a matrix."""
     return ops.linalg.det(*as_inexact("det", a))
+
+
+@mirrored
+def norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    """A vector or matrix norm, as in NumPy."""
+    return scalar_if_0d(linalg_norm(as_inexact("norm", a)[0], ord, axis, keepdims))
+
+
+@mirrored
+def toeplitz(c: Any, r: Any = None) -> Any:
+    """The matrix with constant diagonals whose first column is `c` and first row is `r`."""
+    c, r = as_floats("toeplitz", c, c if r is None else r)
+    if c.ndim != 1 or r.ndim != 1:
+        raise no_rule("gradarray.scipy.linalg.toeplitz of anything but vectors")
+    rows, columns = open_grid((c.shape[0], r.shape[0]), c)
+    return ops.take(ops.concat([ops.flip(c), r[1:]]), c.shape[0] - 1 - rows + columns)
 
 
 @mirrored

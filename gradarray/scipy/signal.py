@@ -5,7 +5,7 @@ from typing import Any
 from .._autodiff.rules import convolution
 from ._mirror import mirrored, original
 
-__all__ = ["convolve", "correlate", "fftconvolve"]
+__all__ = ["convolve", "convolve2d", "correlate", "fftconvolve"]
 
 
 @mirrored
@@ -23,6 +23,12 @@ def correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> A
 @mirrored
 def fftconvolve(in1: Any, in2: Any, mode: str = "full") -> Any:
     """`convolve`, under SciPy's other name for it."""
+    return convolution.convolve(in1, in2, mode=mode)
+
+
+@mirrored
+def convolve2d(in1: Any, in2: Any, mode: str = "full") -> Any:
+    """`convolve` for two matrices, with zeros beyond their edges."""
     return convolution.convolve(in1, in2, mode=mode)
 
 

@@ -16,18 +16,24 @@ __all__ = [
     "bernoulli",
     "beta",
     "binom",
+    "cauchy",
     "chi2",
     "dirichlet",
     "expon",
     "gamma",
+    "geom",
+    "gumbel_l",
+    "gumbel_r",
     "laplace",
     "logistic",
     "lognorm",
     "multivariate_normal",
     "nbinom",
     "norm",
+    "pareto",
     "poisson",
     "t",
+    "uniform",
     "weibull_min",
 ]
 
@@ -98,16 +104,22 @@ def _univariate(name: str) -> Any:
 bernoulli = _univariate("bernoulli")
 beta = _univariate("beta")
 binom = _univariate("binom")
+cauchy = _univariate("cauchy")
 chi2 = _univariate("chi2")
 expon = _univariate("expon")
 gamma = _univariate("gamma")
+geom = _univariate("geom")
+gumbel_l = _univariate("gumbel_l")
+gumbel_r = _univariate("gumbel_r")
 laplace = _univariate("laplace")
 logistic = _univariate("logistic")
 lognorm = _univariate("lognorm")
 nbinom = _univariate("nbinom")
 norm = _univariate("norm")
+pareto = _univariate("pareto")
 poisson = _univariate("poisson")
 t = _univariate("t")
+uniform = _univariate("uniform")
 weibull_min = _univariate("weibull_min")
 
 

@@ -235,7 +235,7 @@ case("scipy.linalg.solve_triangular", definite(3), M, trans="T", unit_diagonal=T
 case("scipy.linalg.solve_triangular", np.eye(70) + real(70, 70) / 20, real(70, 2))
 case("scipy.linalg.solve_triangular", np.eye(70) + real(70, 70) / 20, real(70), lower=True)
 case("scipy.linalg.solve_triangular", np.stack([definite(3), definite(3)]), M, lower=True)
-each(_linalg, "cholesky inv det expm sqrtm", definite(3))
+each(_linalg, "cholesky inv det norm expm sqrtm", definite(3))
 case("scipy.linalg.cholesky", definite(3), lower=True)
 case("scipy.linalg.cho_factor", definite(3), via=lambda f, a: f(a)[0][0])
 case("scipy.linalg.cho_solve", (definite(3), False), real(3))
@@ -247,18 +247,21 @@ for _kind in ("pos", "sym", "lower triangular", "tridiagonal", "diagonal"):
 case("scipy.linalg.solve_banded", (1, 2), real(4, 5) + 6 * np.eye(4)[:, 2:3], W)
 case("scipy.linalg.solve_banded", (1, 1), real(3, 5) + 6 * np.eye(3)[:, 1:2], real(5, 2))
 case("scipy.linalg.solve_sylvester", definite(3), definite(4), M)
+case("scipy.linalg.toeplitz", V)
+case("scipy.linalg.toeplitz", V, real(3))
 case("scipy.linalg.block_diag", M, V, S)
 each(_linalg, "expm sqrtm", 2 * np.eye(3))
 each(_linalg, "expm sqrtm", np.array([[2.0, 1.0], [0.0, 2.0]]), via=lambda f, a: f(a + 0))
 for _mode in ("full", "same", "valid"):
-    each("scipy.signal", "convolve correlate", real(4, 5), real(2, 3), _mode)
+    each("scipy.signal", "convolve convolve2d correlate", real(4, 5), real(2, 3), _mode)
     each("scipy.signal", "convolve correlate", real(2), V, _mode)
 each("scipy.signal", "convolve fftconvolve", T, real(2, 2, 2))
 
 # scipy.stats: the shapes in lists are those in which the tails have no derivative.
 _X, _LOC, _SCALE, _COUNTS = np.array([0.5, 1.1, 2.0]), np.array(0.2), np.array(2.1), [0, 1, 4]
 for _name, _shapes in {
-    **dict.fromkeys(("norm", "expon", "laplace", "logistic"), ()),
+    **dict.fromkeys(("norm", "expon", "laplace", "logistic", "cauchy", "uniform"), ()),
+    **dict.fromkeys(("gumbel_l", "gumbel_r"), ()),
     **dict.fromkeys(("lognorm", "weibull_min"), (positive(3),)),
     **dict.fromkeys(("t", "gamma", "chi2"), ([0.7, 2, 5],)),
     "beta": ([0.7, 2, 5], [3, 0.5, 2]),
@@ -274,6 +277,8 @@ for _name, _shapes in {
     each(f"scipy.stats.{_name}", "cdf sf logcdf logsf", _X, *_shapes, loc=_LOC, scale=_SCALE)
 _DISCRETE = "logpmf pmf cdf sf logcdf logsf"
 each("scipy.stats.poisson", _DISCRETE, _COUNTS, positive(3))
+each("scipy.stats.geom", _DISCRETE, [1, 2, 5], share(3))
+each("scipy.stats.pareto", "logpdf pdf cdf sf logcdf logsf", _X + 2, positive(3), _LOC, _SCALE)
 each("scipy.stats.binom", _DISCRETE, _COUNTS, 6, share(3))
 each("scipy.stats.bernoulli", "logpmf pmf cdf sf logcdf", [0, 1, 0], share(3))
 case("scipy.stats.bernoulli.logsf", [0, -1], share(2))

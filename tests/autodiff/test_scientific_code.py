@@ -34,7 +34,7 @@ def test_the_modules_hold_all_of_their_originals():
     assert (solve, default_rng, gnp.exp) == (np.linalg.solve, np.random.default_rng, np.exp)
     assert set(np.__all__) <= set(dir(gnp))
     assert (special.airy, linalg.logm) == (scipy.special.airy, scipy.linalg.logm)
-    assert (signal.lfilter, stats.cauchy) == (scipy.signal.lfilter, scipy.stats.cauchy)
+    assert (signal.lfilter, stats.rice) == (scipy.signal.lfilter, scipy.stats.rice)
     assert stats.gamma(2, scale=3).ppf(0.2) == scipy.stats.gamma.ppf(0.2, 2, scale=3)
     kept = [stats.norm, special.erf, linalg.expm, gnp.array, ga.scipy.lbfgs]
     assert pickle.loads(pickle.dumps(kept)) == kept
@@ -43,6 +43,7 @@ def test_the_modules_hold_all_of_their_originals():
 def test_plain_arrays_get_the_library_s_own_function():
     assert gnp.array(["a"], subok=True).dtype == "U1"
     assert gnp.asarray(X) is X
+    assert type(gnp.asarray(torch.ones(2))) is np.ndarray
     assert gnp.r_[0:1:3j, 2].tolist() == [0, 0.5, 1, 2]
     assert linalg.sqrtm(-np.eye(1)) == 1j
 

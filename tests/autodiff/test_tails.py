@@ -47,6 +47,9 @@ TAILS = {
     "logistic.sf": (stats.logistic.sf, lambda x: 1 / (1 + mp.exp(x)), [50]),
     "logistic.logcdf": (stats.logistic.logcdf, lambda x: -mp.log1p(mp.exp(-x)), [50]),
     "laplace.logcdf": (stats.laplace.logcdf, log_of_rest(lambda x: mp.exp(-x) / 2), [60]),
+    "cauchy.logsf": (stats.cauchy.logsf, log_of(lambda x: mp.atan2(1, x) / mp.pi), [-1e9, 1e100]),
+    "gumbel_r.logsf": (stats.gumbel_r.logsf, log_of(lambda x: -mp.expm1(-mp.exp(-x))), [-4, 10]),
+    "pareto.logsf": (lambda x: stats.pareto.logsf(x, 9), lambda x: -9 * mp.log(x), [1e50]),
     "expon.logcdf": (stats.expon.logcdf, log_of_rest(lambda x: mp.exp(-x)), [1e-20, 70]),
     "weibull_min.logcdf": (
         lambda x: stats.weibull_min.logcdf(x, 40),
@@ -138,7 +141,10 @@ def test_float32_reaches_as_far():
 
 
 SHAPES = {
-    **{name: [()] for name in ("norm", "expon", "laplace", "logistic")},
+    **{name: [()] for name in ("norm", "expon", "laplace", "logistic", "cauchy", "uniform")},
+    **{name: [()] for name in ("gumbel_l", "gumbel_r")},
+    "pareto": [(2,), (0,)],
+    "geom": [(0,), (0.3,), (1,)],
     **{
         name: [(0.5,), (1,), (2,), (0,), (-1,)]
         for name in ("lognorm", "weibull_min", "gamma", "chi2")

@@ -65,6 +65,18 @@ FAMILIES = {
     "norm": Family("", log_normal_density, tails.NORMAL),
     "logistic": Family("", lambda x: -softplus(x) - softplus(-x), tails.LOGISTIC),
     "laplace": Family("", lambda x: -abs(x) - math.log(2), tails.LAPLACE),
+    "cauchy": Family("", lambda x: -ops.log1p(x * x) - math.log(math.pi), tails.CAUCHY),
+    "gumbel_l": Family("", lambda x: x - ops.exp(x), tails.LEFT_GUMBEL),
+    "gumbel_r": Family(
+        "", lambda x: -x - ops.exp(-x), tails.LEFT_GUMBEL.swapped().of(lambda x: (-x,))
+    ),
+    "uniform": Family("", lambda x: x * 0, tails.UNIFORM, low=0, high=1),
+    "pareto": Family(
+        "b",
+        lambda x, b: ops.log(b) - ops.log(x) * (b + 1),
+        tails.WEIBULL.of(lambda x, b: (ops.log(x) * b, 1)),
+        low=1,
+    ),
     "expon": Family("", operator.neg, tails.WEIBULL.of(lambda x: (x, 1)), low=0),
     "lognorm": Family(
         "s", _log_lognormal_density, tails.NORMAL.of(lambda x, s: (ops.log(x) / s,)), low=0
@@ -105,6 +117,13 @@ FAMILIES = {
         lambda k, mu: xlogy(k, mu) - mu - gammaln(k + 1),
         tails.GAMMA.swapped().of(lambda k, mu: (k + 1, mu)),
         allows=lambda mu: mu >= 0,
+    ),
+    "geom": _counts(
+        "p",
+        lambda k, p: xlog1py(k - 1, -p) + ops.log(p),
+        tails.WEIBULL.of(lambda k, p: (-xlog1py(k, -p), 1)),
+        low=1,
+        allows=lambda p: (p > 0) & (p <= 1),
     ),
     "bernoulli": _counts(
         "p",
@@ -160,17 +179,18 @@ def _evaluated(*operands: Any, family: Family, method: str, label: str) -> Array
     invalid = ~functools.reduce(operator.and_, allowed, scale > 0)
     scale, *shapes = (nan_if(invalid, parameter) for parameter in (scale, *shapes))
     x = (x - loc) / scale
-    high = family.high
+    # The formulas are given a harmless value in place of one outside the support.
+    high, inside = family.high, max(family.low, 0) + 0.5
     end = shapes[family.shapes.split().index(high)] if isinstance(high, str) else high
     if method in _ENDS:
         x = ops.floor(plain(x)) if family.discrete else x
         below, above = x < family.low if family.discrete else x <= family.low, x >= end
-        y = getattr(family.tails, method)(replaced(x, below | above, lambda: 0.5), *shapes)
+        y = getattr(family.tails, method)(replaced(x, below | above, lambda: inside), *shapes)
         at_low, at_high = _ENDS[method]
         return replaced(replaced(y, below, lambda: at_low), above, lambda: at_high)
     outside = ops.isinf(x) if family.low == -math.inf else (x < family.low) | ops.isinf(x)
     outside = outside if high == math.inf else outside | (x > end)
     outside = outside | (x > ops.floor(plain(x))) if family.discrete else outside
-    y = family.log_density(replaced(x, outside, lambda: 0.5), *shapes) - ops.log(scale)
+    y = family.log_density(replaced(x, outside, lambda: inside), *shapes) - ops.log(scale)
     y = replaced(y, outside, lambda: -math.inf)
     return y if method.startswith("log") else ops.exp(y)

@@ -6,6 +6,7 @@ from typing import Any
 from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from .. import ops
+from ..primitive import in_work_dtype
 from ..traced import plain, size_of
 from .formulas import as_floats, checked, limits_of
 from .helpers import chain, transpose
@@ -66,6 +67,7 @@ def normal_logpdf(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool =
     return _squeezed(squares * -0.5 - _half_log_determinant(factor) - size * LOG_ROOT_2PI)
 
 
+@in_work_dtype
 def _degenerate_logpdf(deviations: Array, cov: Array) -> Array:
     """The density within the span of the covariance, with SciPy's thresholds for that span."""
     cov = ops.tril(cov) + transpose(ops.tril(cov, -1))

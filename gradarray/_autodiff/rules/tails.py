@@ -99,7 +99,19 @@ def _weibull_logcdf(x: Array, c: Any) -> Array:
     return replaced(y, plain(hazard) < limits_of(y).eps ** 2, lambda: ops.log(x) * c)
 
 
+def _cauchy_cdf(x: Array) -> Array:
+    return ops.atan2(1.0, -x) / math.pi
+
+
+def _gumbel_logcdf(x: Array) -> Array:
+    return replaced(_weibull_logcdf(ops.exp(x), 1), x < -40, lambda: x)
+
+
 # These take x and then the shapes.
+CAUCHY = _symmetric(
+    _cauchy_cdf,
+    _logarithm(_cauchy_cdf, lambda x: _cauchy_cdf(-x), lambda x: -ops.log(x * -math.pi)),
+)
 NORMAL = _symmetric(special.ndtr, special.log_ndtr)
 LOGISTIC = _symmetric(lambda x: ops.exp(_log_logistic(x)), _log_logistic)
 LAPLACE = _symmetric(lambda x: ops.exp(_laplace_logcdf(x)), _laplace_logcdf)
@@ -110,6 +122,8 @@ WEIBULL = Tails(
     _weibull_logcdf,
     lambda x, c: -(x**c),
 )
+LEFT_GUMBEL = WEIBULL.of(lambda x: (ops.exp(x), 1))._replace(logcdf=_gumbel_logcdf)
+UNIFORM = Tails(lambda x: x, lambda x: 1 - x, ops.log, lambda x: ops.log1p(-x))
 
 # These take the shapes and then x, as gammainc and betainc do.
 GAMMA = _from_both(special.gammainc, special.gammaincc, _gamma_below, _gamma_above)

@@ -1,10 +1,12 @@
 """NumPy's ways to make an array, which never hand a call over to a traced array."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..._arrays import NUMPY, Array, find_library
+from ..._program.active import StandInBase
 from .. import ops
 from ..refusals import no_rule
 from ..rules.helpers import with_leading_axes
@@ -17,17 +19,24 @@ from . import numpy_shapes
 _PLAIN = {float, int, bool, str, type(None), np.ndarray, np.float64}
 
 
+def _holds(is_wanted: Callable[[Any], bool], value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return not isinstance(value, np.ndarray | type) and is_wanted(value)
+    return not _PLAIN.issuperset(map(type, value)) and any(_holds(is_wanted, x) for x in value)
+
+
+def is_recorded(value: Any) -> bool:
+    """Whether this is, or holds in lists, a traced array or a stand-in."""
+    return _holds(lambda x: isinstance(x, Traced | StandInBase), value)
+
+
 def is_foreign(value: Any) -> bool:
-    """Whether this is, or holds in lists, an array that is traced or that is not NumPy's."""
-    if isinstance(value, list | tuple):
-        return not _PLAIN.issuperset(map(type, value)) and any(map(is_foreign, value))
-    if isinstance(value, np.ndarray | type):
-        return False
-    return type(value) is Traced or find_library(value) not in (None, NUMPY)
+    """The same, or an array that is not NumPy's."""
+    return _holds(lambda x: type(x) is Traced or find_library(x) not in (None, NUMPY), value)
 
 
 def stacked(value: Any) -> Any:
-    if isinstance(value, list | tuple) and is_foreign(value):
+    if isinstance(value, list | tuple) and is_recorded(value):
         return contiguous(ops.stack(list(map(stacked, value))))
     return value
 
