@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from .._arrays import NUMPY
 from .._errors import InvalidArgumentError
 from .._ext.tape import Deferred, propagate
+from .._program.active import active
 from .backward import Total
 from .graph import Flow, Memory, Node, weak_kind
 from .reach import Relay, follow, pass_reach
@@ -125,6 +126,9 @@ class _Segment(Summarised):
     def _repeated(self) -> tuple[list[Traced], list[Node]]:
         args, kwargs = map_traced(snapshot, self._arguments.as_it_was())
         f, start = _with_present_closure(self._f), _next_order()
+        if (recorder := active.get()) is not None:
+            # jit would otherwise use the first call's values again, and so keep them.
+            recorder.builder.forget_results()
         with resumed(self._level), _in_grad_mode(self._grad_mode):
             results = _new_results(f(*args, **kwargs), start)
         inner, inputs = _walk(results, start)
@@ -208,14 +212,9 @@ def _new_results(output: Any, start: int) -> list[Traced]:
 
 
 def _can_repeat(results: list[Traced]) -> bool:
-    """Otherwise the intermediates are kept.
-
-    An outer recording would keep those of both calls. And under `jit` two calls cannot be
-    compared, since their values are not known yet.
-    """
-    kinds = [y._node.kind for y in results]
+    """Otherwise the intermediates are kept. An outer recording would keep those of both calls."""
     one_level = len({y._node.level for y in results}) == 1
-    return one_level and not any(kind.nested or kind.library.records for kind in kinds)
+    return one_level and not any(y._node.kind.nested for y in results)
 
 
 def _walk(results: list[Traced], start: int) -> tuple[list[Node], list[Node]]:

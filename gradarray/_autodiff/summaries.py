@@ -14,6 +14,7 @@ import numpy as np
 
 from .._arrays import Array, Library, find_library
 from .._ext.tape import Structured
+from .._program.active import example_of
 from .graph import Node
 from .reach import Relay
 from .traced import Traced
@@ -63,6 +64,10 @@ class Summary:
         self._hash: int = hash(tuple(tokens))
 
     def _of_array(self, array: Array, library: Library) -> Any:
+        if library.records:
+            # What holds for the examples holds for every run of the recording.
+            array, library = example_of(array), library.real
+            array = array if hasattr(array, "shape") else np.asarray(array)
         if not library.on_host(array):
             self._digests.append(library.digest(array))
             return tuple(array.shape)

@@ -29,7 +29,7 @@ from .tiles import Tiling, filling, with_result
 # Up to this many elements are quicker one by one than in a loop.
 _MOST_SINGLES = 3
 # Signals are handled after about this much work, which is some milliseconds.
-_WORK_BETWEEN_POLLS = 50_000_000
+_WORK_BETWEEN_POLLS = 20_000_000
 # With less work than this, releasing the GIL would cost more than it gives.
 _LONG_WORK = 100_000
 _WORD = 2**64 - 1

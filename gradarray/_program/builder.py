@@ -170,7 +170,10 @@ class Builder:
         """Drop the operations of a call that turned out to be unsupported."""
         if len(self.operations) > count:
             del self.operations[count:]
-            self._computed.clear()
+            self.forget_results()
+
+    def forget_results(self) -> None:
+        self._computed.clear()
 
 
 def number_in(view: View) -> Any:

@@ -266,6 +266,10 @@ cdef class ArrayPlan:
 cdef list spare = []
 
 
+def release_workspace():
+    spare.clear()
+
+
 @cython.final
 cdef class Frame:
     cdef char** slots
