@@ -1,9 +1,10 @@
-"""The value and gradient of six models, beside eager torch and a warm `jax.jit`.
+"""The value and gradient of nine models, with and without `jit`, beside eager torch and `jax.jit`.
 
 Each loss is written once, as `loss(xp, params, *data)` for NumPy, torch and `jax.numpy`.
 """
 
 import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.optimize
 import torch
 from timing import AFTER_BLAS, medians, report
 
@@ -118,11 +120,11 @@ def predator_prey_by_scan(params, counts):
     return jnp.mean((states - counts) ** 2)
 
 
-def predator_prey(steps=200):
+def predator_prey(steps=200, error=0.05):
     rng = np.random.default_rng(0)
     truth = {"start": np.array([2.0, 1.0]), "rates": np.array([1.1, 0.4, 0.1, 0.4])}
     counts = trajectory(np, truth, steps) + 0.05 * rng.standard_normal((steps, 2))
-    params = {name: x * (1 + 0.05 * rng.standard_normal(x.shape)) for name, x in truth.items()}
+    params = {name: x * (1 + error * rng.standard_normal(x.shape)) for name, x in truth.items()}
     title = f"Predator-prey fit, {steps:,} RK4 steps"
     return Model(title, predator_prey_loss, params, (counts,), predator_prey_by_scan)
 
@@ -146,6 +148,65 @@ def models():
     return [weibull(100_000), weibull(200), mixture(), denoising(), predator_prey(), network()]
 
 
+def softmax_regression_loss(xp, params, features, targets):
+    scores = features @ params["w"] + params["b"]
+    losses = LOGSUMEXP[xp](scores, axis=1) - xp.sum(scores * targets, axis=1)
+    return xp.mean(losses) + 1e-3 * xp.sum(params["w"] ** 2)
+
+
+def softmax_regression(rows=20_000):
+    rng = np.random.default_rng(0)
+    params = {"w": 0.1 * rng.standard_normal((50, 10)), "b": np.zeros(10)}
+    data = rng.standard_normal((rows, 50)), np.eye(10)[rng.integers(10, size=rows)]
+    return Model(f"Softmax regression, {rows:,} x 50 x 10", softmax_regression_loss, params, data)
+
+
+def lennard_jones_energy(xp, params, identity):
+    offsets = params["positions"][:, None, :] - params["positions"][None, :, :]
+    inverse_sixth = (1 - identity) / (xp.sum(offsets**2, axis=-1) + identity) ** 3
+    return 2 * xp.sum(inverse_sixth**2 - inverse_sixth)
+
+
+def lennard_jones(side=8):
+    lattice = 1.1 * np.indices((side,) * 3).reshape(3, -1).T
+    positions = lattice + 0.03 * np.random.default_rng(0).standard_normal(lattice.shape)
+    title = f"Lennard-Jones energy, {side**3} atoms"
+    return Model(title, lennard_jones_energy, {"positions": positions.copy()}, (np.eye(side**3),))
+
+
+def recurrent_step(xp, params, state, x):
+    gate = 0.5 + 0.5 * xp.tanh(x @ params["gate_in"] + state @ params["gate"])
+    return gate * state + (1 - gate) * xp.tanh(x @ params["in"] + state @ params["mix"])
+
+
+def recurrent_loss(xp, params, inputs, state):
+    for x in inputs:
+        state = recurrent_step(xp, params, state, x)
+    return xp.mean(state**2)
+
+
+def recurrent_by_scan(params, inputs, state):
+    state, _ = jax.lax.scan(lambda h, x: (recurrent_step(jnp, params, h, x), None), state, inputs)
+    return jnp.mean(state**2)
+
+
+def recurrent():
+    rng = np.random.default_rng(0)
+    heights = {"gate_in": 16, "gate": 64, "in": 16, "mix": 64}
+    params = {k: rng.standard_normal((n, 64), np.float32) * n**-0.5 for k, n in heights.items()}
+    data = rng.standard_normal((50, 32, 16), np.float32), np.zeros((32, 64), np.float32)
+    title = "Gated recurrent network, 50 steps of 32 x 64, float32"
+    return Model(title, recurrent_loss, params, data, recurrent_by_scan)
+
+
+def further_models():
+    return [softmax_regression(), lennard_jones(), recurrent()]
+
+
+def with_jit(model):
+    return partial(ga.value_and_grad(ga.jit(partial(model.loss, np))), model.params, *model.data)
+
+
 def with_gradarray(model):
     return partial(ga.value_and_grad(partial(model.loss, np)), model.params, *model.data)
 
@@ -163,12 +224,18 @@ def with_torch(model):
 
 
 def with_jax(model):
-    compiled = jax.jit(jax.value_and_grad(model.jax_loss or partial(model.loss, jnp)))
+    loss = partial(model.jax_loss) if model.jax_loss else partial(model.loss, jnp)
+    compiled = jax.jit(jax.value_and_grad(loss))
     params, data = jax.device_put((model.params, model.data))
     return lambda: jax.block_until_ready(compiled(params, *data))
 
 
-CONTENDERS = {"gradarray": with_gradarray, "eager torch": with_torch, "jax.jit": with_jax}
+CONTENDERS = {
+    "ga.jit": with_jit,
+    "gradarray": with_gradarray,
+    "eager torch": with_torch,
+    "jax.jit": with_jax,
+}
 
 
 def check_agreement(calls):
@@ -182,15 +249,82 @@ def check_agreement(calls):
             )
 
 
-def main():
+def first_call_seconds(prepare, model, repeats=3):
+    """Recording or compiling, and one evaluation. JAX's caches are cleared each time."""
+    samples = []
+    for _ in range(repeats):
+        jax.clear_caches()
+        call = prepare(model)
+        time.sleep(AFTER_BLAS)
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples)
+
+
+def compare(title, chosen):
     timings = []
-    for model in models():
+    for model in chosen:
         calls = {name: prepare(model) for name, prepare in CONTENDERS.items()}
         check_agreement(calls.values())
         timings.append(medians(calls, rounds=7, calls=9, pause=AFTER_BLAS))
         report(model.title, timings[-1])
+        first = {
+            name: first_call_seconds(CONTENDERS[name], model) for name in ("ga.jit", "jax.jit")
+        }
+        report("  its first call", first)
     means = {name: statistics.geometric_mean(t[name] for t in timings) for name in CONTENDERS}
-    report("Geometric mean of the six models", means)
+    report(f"Geometric mean of {title}", means)
+
+
+def long_fit(steps=2000):
+    """From a cold start to the minimum. The rates begin near enough for the phases to agree."""
+    model, found = predator_prey(steps, error=0.005), {}
+
+    def ours():
+        step = ga.jit(partial(runge_kutta_step, np))
+
+        @ga.jit
+        def loss(params, counts):
+            y, states = params["start"], []
+            for _ in range(len(counts)):
+                y = step(y, params["rates"])
+                states.append(y)
+            return np.mean((np.stack(states) - counts) ** 2)
+
+        found["gradarray"] = ga.minimize(loss, model.params, args=model.data)
+
+    def theirs():
+        def loss(x, counts):
+            return predator_prey_by_scan({"start": x[:2], "rates": x[2:]}, counts)
+
+        both, counts = jax.jit(jax.value_and_grad(loss)), jnp.asarray(model.data[0])
+        start = np.concatenate([model.params["start"], model.params["rates"]])
+        found["SciPy"] = scipy.optimize.minimize(both, start, (counts,), "L-BFGS-B", jac=True)
+
+    contenders = {"ga.jit and ga.minimize": ours, "jax.jit, scan and SciPy": theirs}
+    seconds = medians(contenders, rounds=3, calls=1, before=jax.clear_caches)
+    report(f"A whole predator-prey fit, {steps:,} RK4 steps, recording included", seconds)
+    for name, result in found.items():
+        print(f"  {name}: loss {result.fun:.9f} after {result.nfev} evaluations")
+
+
+def growth():
+    for small, large in (
+        (weibull(100_000), weibull(1_000_000)),
+        (predator_prey(100), predator_prey(1000)),
+    ):
+        report("Ten times the size", medians({m.title: with_jit(m) for m in (small, large)}))
+        report(
+            "  first calls", {m.title: first_call_seconds(with_jit, m, 1) for m in (small, large)}
+        )
+
+
+def main():
+    compare("the six models", models())
+    compare("the three further models", further_models())
+    long_fit()
+    growth()
 
 
 if __name__ == "__main__":

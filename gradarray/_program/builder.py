@@ -103,6 +103,8 @@ class Builder:
                 raise Unsupported from None
         if x.dtype == dtype:
             return x
+        if dtype == "bool" and kernel_for("not_equal", x.dtype):
+            return self.map("not_equal", dtype, x, self.constant(0, x.dtype))
         if kernel_for(dtype, x.dtype) is None:
             # Narrow numbers are converted through the wide one of their kind.
             is_float = x.dtype in HALVES or (dtype in HALVES and x.dtype in ("float64", "int64"))

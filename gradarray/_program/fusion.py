@@ -146,6 +146,9 @@ def _place(operation: Operation, stages: list[Stage], after: int) -> Stage:
                 if first.shape[axis] == stage.rows and stage.try_add(operation, axis):
                     return stage
         if is_large and axes:
+            # Small operations that are ready come first, so that the stage can use their results.
+            while new_position < len(stages) and not stages[new_position].rows:
+                new_position += 1
             stage = _inserted(stages, new_position, Stage(first.shape[axes[0]]))
             stage.try_add(operation, axes[0])
             return stage

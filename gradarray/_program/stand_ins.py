@@ -124,14 +124,16 @@ def _without_masks(index: Any, x: Any) -> Any:
 
 def _is_known(value: Any) -> bool:
     """Anything else, such as a traced array, gets its turn first."""
-    return isinstance(value, int | float | complex | list | tuple) or is_example(value)
+    if isinstance(value, int | float | complex | list | tuple) or is_example(value):
+        return True
+    return type(value).__module__.startswith("scipy.sparse")
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     function = getattr(operator, f"__{name}__")
 
     def method(self: "StandIn", *others: Any) -> Any:
-        if others and not _is_known(others[0]) and not (reflected and name == "matmul"):
+        if others and not _is_known(others[0]):
             return NotImplemented
         result = (
             call(name, function, *others, self)

@@ -181,7 +181,7 @@ class Tiling:
         self._partial_bytes = aligned(self._partial_bytes)
         tiles = math.ceil(self.rows / self._tile_rows)
         # More chunks keep more threads busy, and keep long sums accurate.
-        chunks = max(8 * self._threads if self._threads > 1 else 1, tiles // 64)
+        chunks = max(min(8 * self._threads, 64) if self._threads > 1 else 1, tiles // 64)
         chunks = min(chunks, tiles, 1024, max(2**17 // max(self._partial_bytes, 1), 8))
         self._chunk_rows = math.ceil(tiles / chunks) * self._tile_rows
         self._chunks = math.ceil(self.rows / self._chunk_rows)
