@@ -43,6 +43,8 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import embedding_dot as embedding_dot
     from ._autodiff import gelu as gelu
     from ._autodiff import grad as grad
+    from ._autodiff import hessian as hessian
+    from ._autodiff import jacobian as jacobian
     from ._autodiff import jvp as jvp
     from ._autodiff import log_softmax as log_softmax
     from ._autodiff import logsumexp as logsumexp
@@ -54,6 +56,7 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import stop_gradient as stop_gradient
     from ._autodiff import value_and_grad as value_and_grad
     from ._autodiff import vjp as vjp
+    from ._autodiff import vmap as vmap
     from ._checkpoint import load as load
     from ._checkpoint import save as save
     from ._jit.function import jit as jit
@@ -85,7 +88,8 @@ else:
     _LAZY = {
         "_autodiff": """Tape array_namespace check_grads cross_entropy custom_vjp embedding
             embedding_bag embedding_dot
-            gelu grad jvp log_softmax logsumexp relu remat sigmoid softmax softplus
+            gelu grad hessian jacobian jvp log_softmax logsumexp relu remat sigmoid softmax
+            softplus vmap
             stop_gradient value_and_grad vjp""",
         "_checkpoint": "load save",
         "_jit.function": "jit",

@@ -88,6 +88,8 @@ class Library:
     grad_enabled: Callable[[], bool] | None = None
     # Whether its arrays stand in for those of the library `real`, while a function is recorded.
     records = False
+    # Whether its arrays each hold a batch of those of `real`, under `vmap`.
+    batches = False
 
     def __init__(self, xp: Any) -> None:
         self.xp, self.real = xp, self

@@ -10,6 +10,7 @@ from . import spellings  # noqa: F401
 from .checking import check_grads
 from .custom import custom_vjp
 from .forward import jvp
+from .jacobians import hessian, jacobian
 from .remat import remat
 from .rules.activations import gelu, relu, sigmoid, softplus
 from .rules.embedding import embedding, embedding_bag, embedding_dot
@@ -17,6 +18,7 @@ from .rules.softmax import cross_entropy, log_softmax, logsumexp, softmax
 from .spellings import array_namespace
 from .tape import Tape
 from .transforms import grad, stop_gradient, value_and_grad, vjp
+from .vmap import vmap
 
 __all__ = [
     "Tape",
@@ -29,6 +31,8 @@ __all__ = [
     "embedding_dot",
     "gelu",
     "grad",
+    "hessian",
+    "jacobian",
     "jvp",
     "log_softmax",
     "logsumexp",
@@ -40,4 +44,5 @@ __all__ = [
     "stop_gradient",
     "value_and_grad",
     "vjp",
+    "vmap",
 ]

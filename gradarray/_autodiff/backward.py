@@ -12,6 +12,7 @@ from .._containers.sparse import SparseRows
 from .._errors import TapeConsumedError
 from .._ext.tape import Sum, propagate
 from . import ops
+from .batching.core import is_batched, unwrap
 from .graph import Memory, Node
 from .reach import follow
 from .traced import Traced, plain
@@ -48,7 +49,8 @@ class Total(Sum):
         pending, self.rows = self.rows, None
         if pending:
             rows = pending[0] if len(pending) == 1 else summed(pending)
-            holder = Total(self.node) if type(self.value) is Traced else self
+            apart = type(self.value) is Traced or is_batched(self.value)
+            holder = Total(self.node) if apart else self
             self.add(add_into(holder.buffer(rows.indices), rows), True)
 
     def fitted(self, part: Array) -> Array:
@@ -66,7 +68,7 @@ class Total(Sum):
 
     def result(self, dtype: str, *, last_use: bool = True) -> Entry:
         """The gradient in memory of its own, sparse if only rows have come."""
-        library = self.node.kind.library
+        library = library_of(self.value) if is_batched(self.value) else self.node.kind.library
         if self.node.kind.is_complex:
             # The backward pass carries the conjugate; see rules/complex_values.py.
             gradient = ops.conjugate(self.value)
@@ -156,7 +158,10 @@ def _all_finite(totals: Iterable[Total], retained: Iterable[Entry]) -> bool:
 
 
 def _on_a_device(node: Node, g: Array) -> bool:
-    return not (node.kind.library.records or node.kind.library.on_host(plain(g)))
+    value = unwrap(plain(g))
+    return not (
+        node.kind.library.records or library_of(value).records or library_of(value).on_host(value)
+    )
 
 
 def released_error() -> TapeConsumedError:

@@ -12,7 +12,8 @@ from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._ext.tape import Deferred
 from . import ops
 from .backward import Total
-from .graph import Flow, Memory, Node
+from .batching.core import union
+from .graph import Edges, Flow, Memory, Node, batched_kind
 from .linearity import checked_linear
 from .primitive import record, value_at
 from .rules.lookup import Rows, checked_ids
@@ -159,7 +160,11 @@ class custom_vjp:
 
         # The results' gradients gather at one node, and the arguments' fan out from another.
         kind, borrowed = next(iter(nodes.values())).kind, Memory.BORROWED
-        edges = [(node, functools.partial(_part, name)) for name, node in nodes.items()]
+        edges: Edges = [(node, functools.partial(_part, name)) for name, node in nodes.items()]
+        # Under vmap, an argument that the examples share gets a gradient from each.
+        batches = union(map(plain, named_leaves(result).values()))
+        if batches:
+            edges = ops.across_batches(level, batched_kind(kind, batches), edges)
         spokes = Node(level, kind, (), edges, borrowed, Flow.MIXED)
         hub = Node(level, kind, (), [(spokes, pull_all)], borrowed, Flow.MIXED)
         hub.fingerprints = fingerprints

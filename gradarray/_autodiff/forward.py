@@ -31,6 +31,11 @@ def jvp(f: Callable[[Tree], Tree], x: Parameters | Tree, v: Tree) -> tuple[Tree,
     argument = Argument(x)
     tangents = _tangents(argument, v)
     y, pullback = vjp(f, x if isinstance(x, Parameters) else argument.tree)
+    return y, pushed_forward(y, pullback, tangents)
+
+
+def pushed_forward(y: Tree, pullback: Callable[[Tree], Tree], tangents: dict[str, Array]) -> Tree:
+    """The derivative of what `vjp` gave, along checked tangents of the leaves by name."""
     results = {n: r for n, r in named_leaves(y).items() if type(r) in _NUMBERS or is_float(r)}
 
     def pulled_back(cotangents: dict[str, Array]) -> dict[str, Array]:
@@ -52,7 +57,7 @@ def jvp(f: Callable[[Tree], Tree], x: Parameters | Tree, v: Tree) -> tuple[Tree,
             return densely(found)
         return type(result)() if type(result) in _NUMBERS else ops.zeros_like(result)
 
-    return y, map_leaves(derivative, y)
+    return map_leaves(derivative, y)
 
 
 def _tangents(argument: Argument, v: Tree) -> dict[str, Array]:

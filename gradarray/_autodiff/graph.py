@@ -9,6 +9,7 @@ from .._arrays import COMPLEXES, HALVES, INEXACT, Library, work_dtype
 from .._errors import NotDifferentiableError
 from .._ext.tape import KindFields
 from .._ext.tape import Node as Node
+from .batching.core import Batches, batched_library
 
 Pull: TypeAlias = Callable[[Any], Any]
 """Turns a result's gradient into an operand's, still broadcast and of any float dtype."""
@@ -37,9 +38,11 @@ class Flow(enum.IntEnum):
 class Kind(KindFields):
     """The library and dtype of a traced array. There is one object for each combination."""
 
-    __slots__ = ("half", "is_complex", "name", "nested", "weak")
+    __slots__ = ("batches", "half", "is_complex", "name", "nested", "weak")
 
-    def __init__(self, library: Library, name: str, nested: bool, weak: bool = False) -> None:
+    def __init__(
+        self, library: Library, name: str, nested: bool, weak: bool = False, batches: Batches = ()
+    ) -> None:
         self.library, self.name, self.dtype = library, name, library.dtype(name)
         self.half, self.grad_enabled = name in HALVES, library.grad_enabled
         # The dtype of its gradient during the backward pass.
@@ -49,7 +52,9 @@ class Kind(KindFields):
         # Whether it stands for a Python float, and so adapts to the array that it meets.
         self.weak = weak
         self.is_complex = name in COMPLEXES
-        self.ordinary = not (self.half or nested or weak or self.is_complex)
+        # The axes of `vmap` over which its value varies.
+        self.batches = batches
+        self.ordinary = not (self.half or nested or weak or self.is_complex or library.batches)
 
 
 @functools.cache
@@ -64,3 +69,8 @@ def kind_for(library: Library, name: str, nested: bool) -> Kind:
             f"only floats of 16 to 64 bits, complex64 and complex128 can be traced, got {name}"
         )
     return Kind(library, name, nested)
+
+
+@functools.lru_cache(256)
+def batched_kind(kind: Kind, batches: Batches) -> Kind:
+    return Kind(batched_library(kind.library.real), kind.name, kind.nested, batches=batches)

@@ -16,10 +16,13 @@ from .._errors import InvalidArgumentError
 from .._program.active import active, is_python_float
 from . import ops
 from .backward import Total
+from .batching.core import BatchedBase, wrap
 from .graph import Flow, Memory, Node
 from .primitive import kind_of, refuse_matrix, value_at
-from .traced import Traced, is_complex, plain
+from .traced import Traced, is_complex, is_float, plain
 from .unchanged import COPIED_BYTES, Fingerprint, is_small, private_copy
+
+_NOT_PARAMETERS = Traced, BatchedBase, float, int
 
 
 class Argument:
@@ -43,6 +46,9 @@ class Argument:
     def has_floats(self) -> bool:
         params = self._params
         return bool(params._trainable) or any(dtype_name(a) in FLOATS for a in params.values())
+
+    def trainable(self) -> list[str]:
+        return list(self._params._trainable)
 
     def is_bare(self, name: str) -> bool:
         """Whether this leaf is a whole argument."""
@@ -75,6 +81,13 @@ class Arguments:
     def has_floats(self) -> bool:
         return all(argument.has_floats() for argument in self._each)
 
+    def trainable(self) -> list[str]:
+        return [
+            _within(position, argument, name)
+            for position, argument in enumerate(self._each)
+            for name in argument.trainable()
+        ]
+
     def is_bare(self, name: str) -> bool:
         return "." not in name
 
@@ -84,12 +97,17 @@ class Arguments:
             tree, own = argument.trace(level, lock_free)
             trees.append(tree)
             for name, node in own.items():
-                nodes[f"{position}" if argument.is_bare(name) else f"{position}.{name}"] = node
+                nodes[_within(position, argument, name)] = node
         return tuple(trees), nodes
 
 
+def _within(position: int, argument: Argument, name: str) -> str:
+    return f"{position}" if argument.is_bare(name) else f"{position}.{name}"
+
+
 def _stand_ins(leaves: dict[str, Any]) -> dict[str, Any]:
-    if {Traced, float, int, bool}.isdisjoint(map(type, leaves.values())):
+    kinds = set(map(type, leaves.values()))
+    if kinds == {np.ndarray} or not any(issubclass(k, _NOT_PARAMETERS) for k in kinds):
         return leaves
     return _each_stand_in(leaves)
 
@@ -101,7 +119,9 @@ def _each_stand_in(leaves: dict[str, Any]) -> dict[str, Any]:
 
 def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
     """What `Parameters` can judge. Traced arrays are tied only if they are one object."""
-    if type(leaf) is Traced:
+    if isinstance(leaf, BatchedBase) and not (leaf._batches and is_float(leaf)):
+        return np.int64(0) if leaf._batches else _stand_in(leaf._value, made)
+    if isinstance(leaf, Traced | BatchedBase):
         value = plain(leaf)
         library = library_of(value)
         tieable = library.mutable and not library.is_scalar(value)
@@ -120,7 +140,9 @@ def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
 def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
     value: Array
     weak, fingerprint = False, None
-    if (recorder := active.get()) is not None and type(source) is not Traced:
+    if isinstance(source, BatchedBase) and not source._batches:
+        source = source._value
+    if (recorder := active.get()) is not None and not isinstance(source, Traced | BatchedBase):
         # Its gradient may depend on the recording's inputs.
         source = recorder.own(source)
     if type(source) is np.ndarray and source.nbytes <= COPIED_BYTES and source.flags.forc:
@@ -145,6 +167,9 @@ def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
 def _protected_leaf(name: str, source: Array, lock_free: bool) -> tuple[Array, Fingerprint | None]:
     """A step may change the parameters while the recording still needs them."""
     library = library_of(source)
+    if isinstance(source, BatchedBase):
+        value, fingerprint = _protected_leaf(name, source._value, lock_free)
+        return wrap(value, source._batches, source._is_view), fingerprint
     if library.is_scalar(source) or not library.mutable:
         return source, None
     value = library.detach(source)
@@ -166,7 +191,7 @@ def gradient_of(nodes: list[Node], totals: Mapping[Node, Total]) -> Entry | None
     if len(reached) == 1 and not kind.half:
         return reached[0].result(kind.name)
     parts = [total.result(work_dtype(kind.name)) for total in reached]
-    if not any(type(part) is Traced for part in parts):
+    if not any(isinstance(part, Traced | BatchedBase) for part in parts):
         whole = parts[0] if len(parts) == 1 else summed(parts)
         return narrowed(whole, kind.name)
     with np.errstate(all="ignore"):

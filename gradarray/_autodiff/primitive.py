@@ -12,10 +12,11 @@ from .._errors import InvalidArgumentError, NotDifferentiableError, TapeConsumed
 from .._ext.tape import Operation, Structured
 from .._program.active import NotRecordable, example_of
 from . import ops
-from .graph import Edges, Flow, Kind, Memory, Node, Pull, kind_for, weak_kind
+from .batching.core import batches_of, spread_over
+from .graph import Edges, Flow, Kind, Memory, Node, Pull, batched_kind, kind_for, weak_kind
 from .pandas_operands import as_numpy, is_pandas
 from .refusals import no_complex_rule
-from .traced import Traced, holds_traced, is_complex, library_for, snapshot
+from .traced import Traced, holds_traced, is_complex, library_for, plain, snapshot
 from .unchanged import Fingerprint, protected
 
 DerivativeRule: TypeAlias = Callable[..., Pull]
@@ -104,6 +105,8 @@ class Primitive(Operation):
         if self.keeps:
             pairs = zip(operands, values, strict=True)
             values = [v if type(x) is Traced else protected(v, fingerprints) for x, v in pairs]
+        if (batches := batches_of(result)) and not result._library.defers:
+            values = [spread_over(batches, value) for value in values]
         edges = [
             (operand._node, self._pull(position, result, values, options))
             for position, operand in enumerate(operands)
@@ -174,6 +177,10 @@ def record(
     kind = kind_of(result, weak)
     if kind.nested and flow < Flow.LINEAR and not kind.library.defers:
         edges = [(parent, _on_traced(pull, result._node.level)) for parent, pull in edges]
+    if kind.batches:
+        edges = ops.across_batches(
+            level, kind, edges, memory == Memory.FRESH and flow != Flow.LINEAR
+        )
     return Traced(result, Node(level, kind, result.shape, edges, memory, flow))
 
 
@@ -183,6 +190,8 @@ def kind_of(value: Array, weak: bool = False) -> Kind:
     nested = type(value) is Traced
     library = value._node.kind.library if nested else find_library(value) or NUMPY
     name = library.dtype_name(value.dtype)
+    if library.batches:
+        return batched_kind(kind_for(library, name, nested), batches_of(plain(value)))
     if weak and library.real is NUMPY and name in ("float64", "complex128") and not value.shape:
         return weak_kind(library, nested, name)
     return kind_for(library, name, nested)
@@ -234,9 +243,14 @@ def in_one_library(operands: Sequence[Any]) -> list[Any]:
     """The operands as Python numbers and arrays of one library. Nothing leaves a device."""
     operands = [as_numpy(x, operands) if is_pandas(x) else x for x in operands]
     library = library_for(*operands)
-    arrays = [x for x in operands if not _is_weak(x) and _library_if_array(x) is library]
+    arrays = [x for x in operands if not _is_weak(x) and _belongs(x, library)]
     like = next((x for x in arrays if _dtype_name(x) in INEXACT), arrays[0] if arrays else None)
     return [_adapted(operand, library, like) for operand in operands]
+
+
+def _belongs(operand: Any, library: Library) -> bool:
+    own = _library_if_array(operand)
+    return own is library or (library.batches and own is not None and own.real is library.real)
 
 
 def _adapted(operand: Any, library: Library, like: Array) -> Any:
@@ -249,6 +263,8 @@ def _adapted(operand: Any, library: Library, like: Array) -> Any:
         if type(operand) is Traced:
             raise NotRecordable("it uses a traced array that is not an argument")
         operand, own = library.admit(operand), library
+    if own is not None and _belongs(operand, library):
+        library = own
     if own is library:
         refuse_matrix(operand)
         return operand if type(operand) is Traced else library.detach(operand)

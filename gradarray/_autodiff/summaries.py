@@ -15,6 +15,7 @@ import numpy as np
 from .._arrays import Array, Library, find_library
 from .._ext.tape import Structured
 from .._program.active import example_of
+from .batching.core import unwrap
 from .graph import Node
 from .reach import Relay
 from .traced import Traced
@@ -43,7 +44,7 @@ class Summary:
         # The values are held so that no id is used twice.
         seen: dict[int, Any] = {}
         while stack:
-            value = stack.pop()
+            value = unwrap(stack.pop())
             library = None if type(value) is Traced else find_library(value)
             if isinstance(value, Number | str):
                 tokens.append(repr(value))

@@ -16,6 +16,7 @@ from .._arrays import INEXACT, NUMPY, Array, Library, find_library
 from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
 from .._program.active import active, is_sparse_product
 from . import ops, spellings
+from .batching.core import BatchedBase, batched_library
 from .refusals import no_rule, would_drop
 
 BUILDING_HINT = (
@@ -226,7 +227,8 @@ def nodes_of(value: Any) -> list[Node]:
 def library_for(*values: Any) -> Library:
     """The library of the first array, plain or traced. Python numbers belong to NumPy.
 
-    If any of them is being recorded by `jit`, it is the library of the stand-ins.
+    If any of them is being recorded by `jit`, it is the library of the stand-ins. If any is
+    batched by `vmap`, it is that of the batched arrays.
     """
     found: Library = NUMPY
     for value in values:
@@ -239,6 +241,13 @@ def library_for(*values: Any) -> Library:
         elif (library := find_library(value)) is not None and not library.is_scalar(value):
             found = library
             break
+    for value in values:
+        if (
+            value._last_node.kind.batches
+            if type(value) is Traced
+            else isinstance(value, BatchedBase)
+        ):
+            return batched_library(found.real)
     recorder = active.get()
     if recorder is None or found.records:
         return found

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from numbers import Number
 from typing import Any
 
-from .._arrays import Array, describe, find_library, scalars
+from .._arrays import Array, describe, find_library, library_of, scalars
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
@@ -16,6 +16,7 @@ from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._program.active import example_of
 from . import ops
 from .backward import run_backward, unit_seed
+from .batching.core import is_batched, unwrap
 from .graph import Node
 from .leaves import Argument, Arguments, densely, gradient_of
 from .primitive import kept_too_long
@@ -30,6 +31,10 @@ _running: list[float] = []
 enclosing_level: ContextVar[float] = ContextVar("enclosing_level", default=0)
 
 
+def new_level() -> int:
+    return next(_levels)
+
+
 class _Recording:
     """One call of a function on traced leaves."""
 
@@ -40,7 +45,7 @@ class _Recording:
                 "the argument to differentiate has no floating-point leaf; "
                 "write 2.0 for 2, or convert integer arrays"
             )
-        self._level = next(_levels)
+        self._level = new_level()
 
     def call(self, f: Callable[..., Any], args: Any, kwargs: Any, lock_free: bool) -> Any:
         traced, self._nodes = self._argument.trace(self._level, lock_free)
@@ -97,7 +102,7 @@ class _Recording:
                 node.release()
             if found is None and self._argument.is_bare(name):
                 found = ops.zeros_like(source)
-            if found is None or type(found) is Traced:
+            if found is None or type(found) is Traced or is_batched(found):
                 return found
             return found.item() if type(example_of(source)) in (float, complex) else found
 
@@ -106,7 +111,7 @@ class _Recording:
 
 @contextlib.contextmanager
 def resumed(level: float) -> Iterator[None]:
-    """For recording more at a level whose function has returned."""
+    """For running a function at this level, as for recording more after it has returned."""
     token = enclosing_level.set(level)
     _running.append(level)
     try:
@@ -192,20 +197,24 @@ def derived(f: Any, transform: Callable[..., Any], *options: Any, **named: Any) 
 
 
 def _in_other_arguments(f: Callable[..., Any], has_aux: bool, argnums: Any) -> Callable[..., Any]:
-    """`value_and_grad` of a function that takes the chosen arguments first."""
+    choose = chosen_arguments(f, argnums)
+
+    @functools.wraps(f, updated=())
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
+        of_chosen, chosen = choose(args, kwargs)
+        return value_and_grad(of_chosen, has_aux)(chosen)
+
+    return differentiated
+
+
+def chosen_arguments(f: Callable[..., Any], argnums: Any) -> Callable[[Any, Any], tuple[Any, Any]]:
+    """Splits a call of `f` into a function of the chosen arguments alone, and those."""
     several = isinstance(argnums, tuple | list | range)
     numbers = [scalars.integer("argnums", n, -255) for n in (argnums if several else [argnums])]
     if not numbers:
         raise InvalidArgumentError("argnums must name at least one argument")
 
-    def reordered(chosen: Any, positions: list[int], args: Any, kwargs: Any) -> Any:
-        traced = dict(zip(positions, chosen if several else [chosen], strict=True))
-        return f(*(traced.get(position, arg) for position, arg in enumerate(args)), **kwargs)
-
-    in_first = value_and_grad(reordered, has_aux)
-
-    @functools.wraps(f, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Tree]:
+    def choose(args: Any, kwargs: Any) -> tuple[Any, Any]:
         if not all(-len(args) <= number < len(args) for number in numbers):
             raise InvalidArgumentError(
                 f"argnums is {argnums}, but the call has {len(args)} positional arguments"
@@ -213,10 +222,14 @@ def _in_other_arguments(f: Callable[..., Any], has_aux: bool, argnums: Any) -> C
         positions = [number % len(args) for number in numbers]
         if len(set(positions)) < len(positions):
             raise InvalidArgumentError(f"argnums {argnums} names an argument twice")
-        chosen = Arguments(args[p] for p in positions) if several else args[positions[0]]
-        return in_first(chosen, positions, args, kwargs)
 
-    return differentiated
+        def of_chosen(chosen: Any) -> Any:
+            given = dict(zip(positions, chosen if several else [chosen], strict=True))
+            return f(*(given.get(position, arg) for position, arg in enumerate(args)), **kwargs)
+
+        return of_chosen, Arguments(args[p] for p in positions) if several else args[positions[0]]
+
+    return choose
 
 
 def grad(
@@ -293,7 +306,8 @@ def stop_gradient(x: Any) -> Any:
 def detached(x: Traced) -> Array:
     """The plain value. Writing to it would bypass the tape, so the backward pass checks it."""
     owner = x if x._storage is None or is_written(x) else x._storage.original
-    value, node, library = plain(owner), owner._node, owner._node.kind.library
+    value, node = unwrap(plain(owner)), owner._node
+    library = library_of(value) if node.kind.batches else node.kind.library
     counted, known = library.version(value) is not None, node.fingerprints or []
     writable = library.mutable and not library.is_scalar(value) and not library.is_mapped(value)
     label = "the result of stop_gradient or detach"

@@ -14,6 +14,7 @@ import numpy as np
 
 from .._arrays import ITEMSIZES, Array, Layout, Library, find_library, library_of
 from .._errors import InvalidArgumentError
+from .batching.core import on_value
 from .traced import Traced, map_parts
 
 COPIED_BYTES = 64 * 1024
@@ -117,6 +118,8 @@ def protected(value: Any, fingerprints: list[Fingerprint]) -> Any:
     library = None if type(value) is Traced else find_library(value)
     if library is None or library.unchanging(value):
         return value
+    if library.batches:
+        return on_value(lambda values: protected(values, fingerprints), value)
     if library.records:
         # This costs nothing once it is compiled.
         return library.copy(value)
@@ -189,6 +192,8 @@ def is_small(array: Array, library: Library) -> bool:
 
 def private_copy(array: Array, library: Library) -> Array:
     """A compact copy. Gaps stay, one element wide, since they decide whether `reshape` copies."""
+    if library.batches:
+        return on_value(lambda values: private_copy(values, library_of(values)), array)
     layout = None if library.is_dense(array) or not library.has_strides else library.layout(array)
     if layout is None or 0 in layout.shape or 0 in layout.strides:
         return library.copy(array)

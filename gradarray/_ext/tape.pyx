@@ -317,6 +317,15 @@ cdef class Deferred:
     """
 
 
+cdef inline batches_of(x):
+    return None if cnp.PyArray_CheckExact(x) else getattr(x, "_batches", None)
+
+
+cdef inline bint differ_in_batches(x, y) except -1:
+    """Under `vmap`, neither may then have room for their sum."""
+    return batches_of(x) != batches_of(y)
+
+
 cdef class Sum:
     """The dense part of one node's gradient so far."""
 
@@ -363,6 +372,10 @@ cdef class Sum:
             self.value, self.owned = part + self.value, False
         elif (short := short_result(SUM, self.value, part)) is not None:
             self.value, self.owned = short, True
+        elif differ_in_batches(self.value, part):
+            # A library may refuse `plain + batched`.
+            first, second = (part, self.value) if batches_of(part) else (self.value, part)
+            self.value, self.owned = first + second, True
         elif self.owned:
             self.value += part
         elif owned:

@@ -14,7 +14,7 @@ from .._autodiff.traced import Traced
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._ext.arguments import Branch, Flat, Leaf, Part, map_leaves, take_apart
-from .._program.active import StandInBase
+from .._program.active import StandInBase, Wrapper
 
 _FOREIGN = Part.FOREIGN.value, None, None
 _IMMUTABLE = (int, str, bool, type(None))
@@ -42,7 +42,7 @@ def flatten(tree: Any) -> Flat:
 def describe(value: Any) -> tuple[int, Any, Any]:
     """See `Flat`."""
     kind = type(value)
-    if kind is Traced or isinstance(value, StandInBase):
+    if kind is Traced or isinstance(value, StandInBase | Wrapper):
         return _FOREIGN
     if isinstance(value, np.ndarray):
         return (Part.ARRAY if kind is np.memmap else Part.FOREIGN), None, value

@@ -21,6 +21,12 @@ class NotRecordable(BaseException):
     """The function has to run plainly. It is no `Exception`, so that its code cannot swallow it."""
 
 
+class Wrapper:
+    """The base of vmap's arrays, which hold stand-ins rather than being recorded themselves."""
+
+    __slots__ = ()
+
+
 class StandInBase:
     """The fields of a stand-in for an array or a Python float."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from .._arrays import NUMPY, Library, find_library
 from .._ext import views
 from .._ext.tape import Recorded
-from .active import NotRecordable, StandInBase
+from .active import NotRecordable, StandInBase, Wrapper
 from .builder import Builder
 from .operations import SIZES, Buffer, Shape, View, extent
 
@@ -36,7 +36,7 @@ def is_example(value: Any) -> bool:
     if kind in _NOT_ARRAYS:
         return False
     return kind is np.ndarray or (
-        not isinstance(value, Recorded) and find_library(value) is not None
+        not isinstance(value, Recorded | Wrapper) and find_library(value) is not None
     )
 
 

@@ -7,6 +7,7 @@ from ..._arrays import Array
 from ..._backends import backend_for
 from ..._errors import InvalidArgumentError
 from .. import ops
+from ..batching.core import is_batched
 from ..primitive import Primitive, in_work_dtype
 from ..traced import library_for, plain
 from .elementwise import elementwise, from_input, from_output
@@ -20,7 +21,8 @@ _softplus = elementwise(
     lambda x: library_for(x).softplus(x), from_input(lambda g, x: g * logistic(x))
 )
 _where_nonzero: Primitive = selection(
-    lambda g, y: backend_for(g).where_nonzero(g, y), lambda _, g, y: partial(_where_nonzero, y=y)
+    lambda g, y: ops.masked(g, y != 0) if is_batched(y) else backend_for(g).where_nonzero(g, y),
+    lambda _, g, y: partial(_where_nonzero, y=y),
 )
 _relu = selection(
     lambda x: backend_for(x).relu(x), lambda y, _: partial(_where_nonzero, y=plain(y))

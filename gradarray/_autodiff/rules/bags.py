@@ -83,9 +83,9 @@ def _checked_starts(offsets: Any, ids: Array) -> Array:
 @opaque()
 def pooled(table: Array, bags: Bags, weights: Array | None, dtype: str) -> Array:
     """Each bag's weighted sum or mean, computed in the work dtype and rounded to `dtype`."""
-    library = library_of(table)
+    library = library_for(table, weights, bags.ids)
     work = work_dtype(dtype, dtype_name(table))
-    if work != work_dtype(dtype_name(table)) or backend_for(table, weights) is not CPU:
+    if work != work_dtype(dtype_name(table)) or backend_for(table, weights, bags.ids) is not CPU:
         return library.astype(gathered_pool(library.detach(table), bags, weights, work), dtype)
     out = library.empty((bags.starts.shape[0] - 1, *table.shape[1:]), dtype, table.device)
     kernels.pool(table, bags.ids, bags.starts, _own_weights(bags, weights, work), bags.mean, out)
@@ -95,7 +95,7 @@ def pooled(table: Array, bags: Bags, weights: Array | None, dtype: str) -> Array
 @opaque()
 def dots(table: Array, bags: Bags, queries: Array) -> Array:
     """Each id's row times its bag's query, shaped like the ids: the gradient of the weights."""
-    library, shape = library_of(table), (*bags.shape, *table.shape[1:])
+    library, shape = library_for(table, queries), (*bags.shape, *table.shape[1:])
     if tuple(queries.shape) != shape:
         raise InvalidArgumentError(
             f"queries must have shape {shape} for ids of shape {bags.ids_shape} and a table of "

@@ -49,8 +49,8 @@ def _by_shifts(a: Array, b: Array, ndim: int, full: bool) -> Array:
 
 def _convolution(a: Array, b: Array, ndim: int, full: bool) -> Array:
     """Over the last `ndim` axes. Unless it is full, `a` is at least as long as `b` along each."""
-    library, mode = library_for(a), "full" if full else "valid"
-    if a.ndim == b.ndim == ndim:
+    library, mode = library_for(a, b), "full" if full else "valid"
+    if a.ndim == b.ndim == ndim and not library.batches:
         if ndim == 1 and library.name in ("numpy", "cupy"):
             return library.xp.convolve(a, b, mode)
         if library.records and min(size_of(a), size_of(b)) > _MOST_RECORDED_PASSES:

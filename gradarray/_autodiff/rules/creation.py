@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import COMPLEXES, INEXACT, NUMPY, Array, is_integer, work_dtype
+from ..._arrays import COMPLEXES, INEXACT, NUMPY, Array, is_integer, library_of, work_dtype
 from ..._program.active import StandInBase
 from .. import ops
+from ..batching.core import beneath, is_batched, on_value
 from ..graph import Flow, Pull
 from ..primitive import Primitive
 from ..traced import Traced, holds_traced, is_complex, library_for, plain
@@ -44,9 +45,16 @@ def astype(x: Array, dtype: Any, /, *, copy: bool = True, device: Any = None) ->
 
 
 def _convert(x: Array, library: Any, dtype: str, device: Any) -> Array:
+    if is_batched(x):
+        return on_value(lambda values: _convert_all(values, library.real, dtype, device), x)
     if not isinstance(x, StandInBase):
         x = complex(x) if dtype in COMPLEXES else float(x)
     return library.asarray(x, dtype, device)
+
+
+def _convert_all(values: Array, real: Any, dtype: str, device: Any) -> Array:
+    own, library = library_of(values), beneath(real)
+    return library.asarray(values if own.real is real else own.to_host(values), dtype, device)
 
 
 def _convert_rule(_: Array, x: Array, **__: Any) -> Pull:

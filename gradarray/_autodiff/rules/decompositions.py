@@ -14,6 +14,7 @@ import numpy as np
 from ..._arrays import Array
 from ..._errors import NotDifferentiableError
 from .. import ops
+from ..batching.core import unwrap
 from ..graph import Pull
 from ..primitive import Decomposition, Primitive, like_tuple
 from ..traced import is_complex, library_for, plain, size_of
@@ -142,7 +143,7 @@ def eigvalsh(x: Array, /, UPLO: str = "L") -> Array:
 
 
 def first_columns(g: Array, count: int, name: str) -> Array:
-    if g.shape[-1] > count and ops.any(g[..., count:] != 0):
+    if g.shape[-1] > count and ops.any(unwrap(g[..., count:] != 0)):
         raise NotDifferentiableError(
             f"the vectors that {name} adds are arbitrary, so they have no derivative"
         )

@@ -1,9 +1,12 @@
 """The public lookups. A table's gradient lists only the rows that were read."""
 
+import math
 from typing import Any
 
 from ..._arrays import Array, find_library
 from ..._errors import InvalidArgumentError
+from .. import ops
+from ..batching.core import is_batched
 from ..traced import plain
 from . import bags as on
 from . import pooling
@@ -37,6 +40,8 @@ def embedding(table: Array, ids: Any, padding_id: int | None = None) -> Array:
         (array([7, 2]), (2, 4))
     """
     height = _checked_table(table).shape[0]
+    if (found := ops.folded(lambda ids: embedding(table, ids, padding_id), ids, table)) is not None:
+        return found
     return look_up(table, ids=checked_ids("ids", ids, table, height, padding_id))
 
 
@@ -72,6 +77,8 @@ def embedding_bag(
     if mode == "max" and weights is not None:
         raise InvalidArgumentError("weights are for the modes 'sum' and 'mean', not 'max'")
     table = _checked_table(floating("table", table))
+    if is_batched(ids) and ids.ndim and offsets is None:
+        return _bags_of_examples(table, ids, mode, weights, padding_id)
     bags = on.checked_bags(plain(table), ids, offsets, padding_id, mode == "mean")
     if weights is None:
         return (pooling.largest if mode == "max" else pooling.pool)(table, bags=bags)
@@ -79,6 +86,29 @@ def embedding_bag(
     return pooling.product(
         pooling.weighted_pool, table, weights, bags, padded=padding_id is not None
     )
+
+
+def _bags_of_examples(
+    table: Array, ids: Array, mode: str, weights: Array | None, padding_id: int | None
+) -> Array:
+    """Under vmap the padding cannot be dropped, since each example has its own."""
+    rows, axis = embedding(table, ids, padding_id), ids.ndim - 1
+    spaced = (..., *[None] * (table.ndim - 1))
+    kept = (ids == ids if padding_id is None else ids != padding_id)[spaced]
+    if mode == "max" and ids.shape[-1]:
+        first = ops.argmax(ops.where(kept, plain(rows), -math.inf), axis=axis, keepdims=True)
+        return ops.squeeze(ops.take_along_axis(rows, first, axis), axis)
+    if weights is not None:
+        if tuple(floating("weights", weights).shape) != tuple(ids.shape):
+            raise InvalidArgumentError(
+                f"weights must have the shape of ids, {tuple(ids.shape)}; "
+                f"got {tuple(weights.shape)}"
+            )
+        rows = ops.multiply(rows, ops.masked(ops.astype(weights, table.dtype)[spaced], kept))
+    total = ops.sum(rows, axis)
+    if mode != "mean":
+        return total
+    return ops.divide(total, ops.maximum(ops.sum(ops.astype(kept, table.dtype), axis), 1.0))
 
 
 def embedding_dot(table: Array, ids: Any, queries: Array) -> Array:
@@ -100,5 +130,7 @@ def embedding_dot(table: Array, ids: Any, queries: Array) -> Array:
     table, queries = floating("table", table), floating("queries", queries)
     if table.ndim != 2:
         raise InvalidArgumentError(f"table must have two dimensions, got {table.ndim}")
+    if is_batched(ids) and ids.ndim and tuple(queries.shape) == (*ids.shape[:-1], table.shape[1]):
+        return ops.sum(ops.multiply(embedding(table, ids), queries[..., None, :]), -1)
     bags = on.checked_bags(plain(table), ids, None, None, False)
     return pooling.product(pooling.dot, table, queries, bags, padded=False)

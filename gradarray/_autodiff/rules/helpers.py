@@ -36,6 +36,8 @@ def zero_gradient(*_: Any, **__: Any) -> Pull:
 @functools.cache
 def standard_namespace(library: Library) -> Any:
     """The library's own namespace, wrapped wherever it departs from the standard."""
+    if library.batches:
+        return library.standard  # type: ignore[attr-defined]
     return array_api_compat.array_namespace(library.xp.zeros(()))
 
 

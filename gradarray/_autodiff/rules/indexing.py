@@ -9,6 +9,7 @@ from ..._arrays import Array, dtype_name, find_library, is_integer
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import element
 from .. import ops, writes
+from ..batching.core import indexed, is_batched
 from ..primitive import in_one_library
 from ..traced import Traced, holds_traced, library_for
 from .helpers import axis_in, open_grid
@@ -20,7 +21,7 @@ _BASIC = (*_CONSTANT, slice)
 _SLICE_ENDS = {int, type(None)}
 
 _gather = gathering(lambda x, at: at.read(x))
-_gather_rows = gathering(lambda x, at: x[at.rows])
+_gather_rows = gathering(lambda x, at: indexed(x, at.rows))
 
 
 def _parsed(index: Any, x: Array) -> Index:
@@ -59,7 +60,8 @@ def _item(item: Any, x: Array) -> Any:
     array = _index_array(item, x)
     # torch takes a 0-d tensor for the integer in it, and so gives a view.
     is_number = not array.ndim and is_integer(dtype_name(array)) and dtype_name(array) != "uint8"
-    return int(array) if is_number and library_for(x).dialect == "torch" else array
+    is_number &= library_for(x).dialect == "torch" and not is_batched(array)
+    return int(array) if is_number else array
 
 
 def _index_array(item: Any, x: Array) -> Array:
@@ -82,6 +84,9 @@ def _at_element(index: Any, g: Array) -> Scattered:
 def getitem(x: Array, index: Any) -> Array:
     if (single := element(x, index, _gather, _at_element)) is not None:
         return single
+    has_rows = is_batched(index) and is_integer(dtype_name(index))
+    if has_rows and (found := ops.folded(lambda rows: getitem(x, rows), index, x)) is not None:
+        return found
     parsed = _parsed(index, x)
     if type(x) is Traced and writes.is_written(x):
         found = writes.unread_view(parsed.read, x) if _is_basic(parsed) else None
@@ -111,7 +116,7 @@ def setitem(x: Traced, index: Any, value: Any) -> None:
 
 def _take_rows(x: Array, at: RowIndex, axis: int = 0) -> Array:
     """The result is in C order once its rows are moved to `axis`, as the libraries' own is."""
-    xp, rows = library_for(x).xp, at.rows
+    xp, rows = library_for(x, at.rows).xp, at.rows
     taken = xp.take(xp.moveaxis(x, 0, axis) if axis else x, ravel(rows), axis=axis)
     return ops.reshape(xp.moveaxis(taken, axis, 0) if axis else taken, (*rows.shape, *x.shape[1:]))
 
@@ -129,7 +134,8 @@ def take(x: Array, indices: Any, /, axis: int | None = None) -> Array:
         index = Index((*[slice(None)] * axis, rows, ...), repeats=True)
         return scalar_if_0d(x._storage.read(x._place, index))
     if axis == 0:
-        return scalar_if_0d(_take(x, at=RowIndex(rows)))
+        found = ops.folded(lambda rows: take(x, rows, 0), rows, x)
+        return scalar_if_0d(_take(x, at=RowIndex(rows))) if found is None else found
     taken = _take(ops.moveaxis(x, axis, 0), at=RowIndex(rows), axis=axis)
     return ops.moveaxis(taken, range(rows.ndim), range(axis, axis + rows.ndim))
 

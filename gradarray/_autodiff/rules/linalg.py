@@ -7,6 +7,7 @@ from typing import Any
 from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from .. import ops
+from ..batching.core import unwrap
 from ..graph import Flow, Memory, Pull
 from ..primitive import Decomposition, Primitive, in_work_dtype
 from ..traced import Traced, is_complex, library_for, plain, size_of
@@ -70,10 +71,10 @@ def _signed_svd(x: Array) -> tuple[Array, Array, Array, Array]:
 def _cofactor_matrix(x: Array, determinant: Array) -> Array:
     """det(x) inv(x)ᵀ, which the SVD gives where x is singular, or so to rounding."""
     limits = library_for(x).xp.finfo(x.dtype)
-    if not size_of(x) or ops.all(abs(determinant) > limits.smallest_normal / limits.eps):
+    if not size_of(x) or ops.all(unwrap(abs(determinant)) > limits.smallest_normal / limits.eps):
         inverse = transpose(inv(x))
         # This is the determinant's condition number. It does not depend on the scale of any row.
-        if ops.all(ops.sum(abs(x * inverse), (-2, -1)) < limits.eps**-0.5):
+        if ops.all(unwrap(ops.sum(abs(x * inverse), (-2, -1))) < limits.eps**-0.5):
             return inverse * determinant[..., None, None]
     finite = ops.all(ops.isfinite(x), axis=(-2, -1), keepdims=True)
     u, s, vh, sign = _signed_svd(ops.masked(x, finite))

@@ -13,6 +13,7 @@ from ..._ext.tape import Deferred
 from ..._program.active import opaque
 from .. import ops
 from ..backward import Total
+from ..batching.core import is_batched, unwrap
 from ..graph import Flow, Memory
 from ..pandas_operands import as_numpy, is_pandas
 from ..primitive import Primitive
@@ -44,7 +45,7 @@ def checked_ids(name: str, ids: Any, like: Array, height: int, padding: int | No
     if padding is not None:
         kept = flat != scalars.integer("the id to skip", padding, -(2**63), 2**63 - 1)
         flat = library.xp.where(kept, flat, 0)
-    check_row_indices(flat, height, name)
+    check_row_indices(ops.reshape(unwrap(flat), (-1,)) if is_batched(flat) else flat, height, name)
     return Ids(flat, shape, kept)
 
 
@@ -61,7 +62,7 @@ class Rows(Deferred):
         values = self._values
         if len(self._ids.shape) != 1:
             values = ops.reshape(values, (rows.shape[0], *shape[1:]))
-        if type(values) is Traced:
+        if type(values) is Traced or is_batched(values) or is_batched(rows):
             if kept is not None:
                 values = ops.masked(values, ops.reshape(kept, (-1, *[1] * (len(shape) - 1))))
             return Scattered(RowIndex(rows), values).add_to(total, owned)
@@ -79,11 +80,19 @@ def _without_padding(rows: Array, values: Array, kept: Array) -> tuple[Array, Ar
     return rows[kept], values[kept]
 
 
+def _zeroed(rows: Array, kept: Array) -> Array:
+    library = library_for(rows)
+    if not library.batches:
+        return library.assign(rows, 0, ~kept)
+    kept = ops.reshape(kept, (-1, *[1] * (rows.ndim - 1)))
+    return library.xp.where(kept, rows, library.zeros((), dtype_name(rows), rows.device))
+
+
 def _rows_at(table: Array, ids: Ids) -> Array:
     library = library_for(table, ids.flat)
     rows = library.take_rows(table, ids.flat)
     if ids.kept is not None:
-        rows = library.assign(rows, 0, ~ids.kept)
+        rows = _zeroed(rows, ids.kept)
     return rows if len(ids.shape) == 1 else ops.reshape(rows, (*ids.shape, *table.shape[1:]))
 
 

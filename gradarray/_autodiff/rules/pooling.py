@@ -12,6 +12,7 @@ from ..._ext.tape import Deferred, Structured
 from ..._program.active import opaque
 from .. import ops
 from ..backward import Total
+from ..batching.core import holds_batched
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive, in_one_library
 from ..traced import Traced, library_for, nodes_of, plain
@@ -22,7 +23,8 @@ from .lookup import Ids, Rows
 
 
 def _any_traced(*values: Any) -> bool:
-    return Traced in map(type, values)
+    """Or batched: the kernels take neither."""
+    return Traced in map(type, values) or holds_batched(values)
 
 
 def _dtype_of(x: Array) -> str:
@@ -48,7 +50,7 @@ def _table_gradient(
     bags: Bags, source: Array, weights: Array | None, reached: Array | None, may_keep: bool
 ) -> Deferred:
     """`may_keep` says that the source is the pull's own gradient."""
-    if reached is None and not _any_traced(source, weights):
+    if reached is None and not _any_traced(source, weights, bags):
         return _Factored(bags, source, weights, may_keep)
     return _rows(bags, on.gathered_gradient(bags, source, weights, reached))
 
@@ -73,7 +75,7 @@ def _weighted_table_rule(_: Array, table: Array, weights: Array, bags: Bags) -> 
 
 def _weights_rule(_: Array, table: Array, weights: Array, bags: Bags) -> Pull:
     def pull(g: Array, reached: Array | None = None) -> Array:
-        if reached is None and not _any_traced(table, g):
+        if reached is None and not _any_traced(table, g, bags):
             return on.dots(table, bags, g)
         reached = None if reached is None else on.from_bags(bags, reached)
         return on.gathered_dots(table, bags, g, reached)
@@ -98,7 +100,7 @@ def _dot_table_rule(y: Array, table: Array, queries: Array, bags: Bags) -> Pull:
 
 def _queries_rule(_: Array, table: Array, queries: Array, bags: Bags) -> Pull:
     def pull(g: Array, reached: Array | None = None) -> Array:
-        if reached is None and not _any_traced(table, g):
+        if reached is None and not _any_traced(table, g, bags):
             return on.pooled(table, bags, g, dtype_name(g))
         reached = None if reached is None else on.from_ids(bags, reached)
         return on.gathered_pool(table, bags, g, _dtype_of(g), reached)
@@ -114,7 +116,9 @@ def _largest_rule(_: Array, table: Array, bags: Bags) -> Pull:
 
 def _dots(table: Array, queries: Array, bags: Bags) -> Array:
     products, dtype = on.dots(table, bags, queries), dtype_name(table)
-    return library_for(table).astype(products, dtype) if dtype == dtype_name(queries) else products
+    return (
+        library_for(products).astype(products, dtype) if dtype == dtype_name(queries) else products
+    )
 
 
 # With `moves`, a 16-bit table is not widened as a whole. The kernels widen the rows that they read.

@@ -9,6 +9,7 @@ from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
 from .. import ops
+from ..batching.core import batches_of, is_batched
 from ..graph import Pull
 from ..primitive import DerivativeRule, Primitive, in_work_dtype
 from ..traced import Traced, is_float, library_for, nodes_of, plain
@@ -20,7 +21,7 @@ from .shapes import as_arrays, ravel
 
 def _product(a: Array, b: Array) -> Array:
     # torch's operator does not promote, and its standard function is slower.
-    return a @ b if a.dtype == b.dtype else library_for(a).xp.matmul(a, b)
+    return a @ b if a.dtype == b.dtype else library_for(a, b).xp.matmul(a, b)
 
 
 def _times(a: Array, b: Array, transposed: bool) -> Array:
@@ -113,6 +114,14 @@ _sparse_times: Primitive = Primitive(lambda x, matrix: matrix @ x, _sparse_rule,
 
 def _sparse_product(matrix: Any, x: Array) -> Array:
     fingerprints: list[Fingerprint] = []
+    if batches := batches_of(plain(x)):
+        # The examples become further columns.
+        moved = ops.moveaxis(ops.leave(x, batches[-1]), 0, -1)
+        product = _sparse_product(
+            matrix, ops.reshape(moved, (x.shape[0], math.prod(moved.shape[1:])))
+        )
+        product = ops.reshape(product, (matrix.shape[0], *moved.shape[1:]))
+        return ops.enter(ops.moveaxis(product, -1, 0), batch=batches[-1])
     product = _sparse_times(x, matrix=protected_sparse(matrix, fingerprints))
     for node in nodes_of(product):
         node.fingerprints = fingerprints
@@ -129,7 +138,19 @@ def matmul(x1: Array, x2: Array, /) -> Array:
         return _sparse_product(x1, x2)
     if type(x2) is not Traced and _is_sparse_matrix(x2):
         return _sparse_product(x2.T, x1.T).T
+    if is_batched(plain(x1)) or is_batched(plain(x2)):
+        return _batched_product(x1, x2)
     return _matmul(x1, x2)
+
+
+def _batched_product(a: Array, b: Array) -> Array:
+    """Under vmap, a shared factor's gradient is one product rather than a sum of many."""
+    found = None
+    if getattr(a, "ndim", 0) and getattr(b, "ndim", 0) in (1, 2):
+        found = ops.folded(lambda rows: matmul(rows, b), a, b)
+    if found is None and getattr(a, "ndim", 0) in (1, 2) and getattr(b, "ndim", 0) == 1:
+        found = ops.folded(lambda rows: matmul(rows, a.T if a.ndim == 2 else a), b, a)
+    return _matmul(a, b) if found is None else found
 
 
 def tensordot(x1: Array, x2: Array, /, axes: int | Sequence[Any] = 2) -> Array:
@@ -144,7 +165,7 @@ def tensordot(x1: Array, x2: Array, /, axes: int | Sequence[Any] = 2) -> Array:
     left = ops.moveaxis(x1, first, range(-len(first), 0))
     right = ops.moveaxis(x2, second, range(len(second)))
     outer_left, outer_right = left.shape[: x1.ndim - len(first)], right.shape[len(second) :]
-    product = _matmul(
+    product = matmul(
         ops.reshape(left, (math.prod(outer_left), math.prod(shared))),
         ops.reshape(right, (math.prod(shared), math.prod(outer_right))),
     )

@@ -11,6 +11,7 @@ from ..._containers.sparse import SparseRows
 from ..._ext.tape import Deferred
 from .. import ops
 from ..backward import Total, overwritable
+from ..batching.core import indexed, with_batches_of
 from ..graph import Flow, Memory
 from ..primitive import Primitive
 from ..traced import is_complex, library_for, plain
@@ -36,7 +37,7 @@ class Index(NamedTuple):
         return self.items[0] if len(self.items) == 1 else self.items
 
     def read(self, x: Array) -> Array:
-        return x[self.key]
+        return indexed(x, self.key)
 
     def add(self, target: Array, values: Array) -> Array:
         if not self.repeats:
@@ -61,7 +62,7 @@ class RowIndex(NamedTuple):
         library = library_for(target)
         rows = library.as_indices(ops.reshape(self.rows, (-1,))) % max(target.shape[0], 1)
         values = ops.reshape(values, (rows.shape[0], *target.shape[1:]))
-        if is_complex(target):
+        if is_complex(target) or library.batches:
             return library.add_rows(target, rows, ops.astype(values, target.dtype, copy=False))
         return add_into(target, SparseRows(rows, values, target.shape))
 
@@ -95,7 +96,7 @@ class Positions(NamedTuple):
     places: Array
 
     def read(self, x: Array) -> Array:
-        return x[self.places]
+        return indexed(x, self.places)
 
     def add(self, target: Array, values: Array) -> Array:
         return library_for(target).add_at(target, (self.places,), values)
@@ -153,7 +154,7 @@ extract = gathering(_extracted)
 
 # These two change their second operand in place, so nothing else may refer to its memory.
 add_at = Primitive(
-    lambda values, target, at: at.add(target, values),
+    lambda values, target, at: at.add(with_batches_of(target, values, at), values),
     lambda _, values, target, at: lambda g: extract(g, at=at),
     passes_gradient,
     memory=Memory.CONSUMED,
@@ -161,7 +162,7 @@ add_at = Primitive(
     moves=True,
 )
 write_at: Primitive = Primitive(
-    lambda values, target, at: at.write(target, values),
+    lambda values, target, at: at.write(with_batches_of(target, values, at), values),
     lambda _, values, target, at: lambda g: extract(g, at=at),
     lambda _, values, target, at: lambda g: _Cleared(at, g),
     memory=Memory.CONSUMED,

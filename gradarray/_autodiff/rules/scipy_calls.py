@@ -51,6 +51,11 @@ def from_scipy(
 
     def forward(*arrays: Array, **options: Any) -> Array:
         library, first = library_for(*arrays), arrays[0]
+        if library.batches:
+            from ..batching import calls, rules
+
+            each = rules.elementwise if name.startswith("special.") else calls.looped
+            return each(forward, *arrays, **options)
         if own := own_function(library.name, name):
             return own(*before, *arrays, **options)
         # A recording cannot give up its memory, and then calls this function as a whole.

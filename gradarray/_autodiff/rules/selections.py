@@ -14,7 +14,9 @@ from ..traced import Traced, library_for, plain
 selection = functools.partial(Primitive, flow=Flow.SELECTION)
 
 _masked: Primitive = selection(
-    lambda x, mask: library_for(x).masked(x, mask), lambda _, x, mask: _keeps(mask), on_complex=True
+    lambda x, mask: library_for(x, mask).masked(x, mask),
+    lambda _, x, mask: _keeps(mask),
+    on_complex=True,
 )
 
 

@@ -10,6 +10,7 @@ from ..._backends import backend_for
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
 from .. import ops
+from ..batching.core import indexed
 from ..graph import Memory, Pull
 from ..primitive import Primitive, in_work_dtype, record
 from ..traced import Traced, library_for, plain, size_of
@@ -106,7 +107,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
 
 def _losses(x: Array, parts: _Exponentials, places: tuple[Array, Array], scale: Any) -> Array:
     """The loss of each row; or, given a scale, their sum times that."""
-    losses = (parts.peak[:, 0] - x[places]) + ops.log(parts.total[:, 0])
+    losses = (parts.peak[:, 0] - indexed(x, places)) + ops.log(parts.total[:, 0])
     return losses if scale is None else library_for(x).sum(losses, (0,), False) * scale
 
 
@@ -119,7 +120,7 @@ def _losses_rule(
         g = g[:, None] if scale is None else g * ops.full_like(total, scale)
         gradient = spread(g)
         if type(gradient) is not Traced:
-            return library_for(gradient).add_at(gradient, places, -g[:, 0])
+            return library_for(gradient, *places).add_at(gradient, places, -g[:, 0])
         return gradient - ops.masked(g, places[1][:, None] == arange_like(classes, g))
 
     return Structured(pull, lambda reached: reached[:, None] if scale is None else reached)
@@ -227,7 +228,7 @@ def _with_probabilities(
         labels = labels * (1 - smoothing) + smoothing / logits.shape[axis]
     logs = log_softmax(logits, axis)
     # A class with no probability costs nothing, even at a logit of -inf.
-    logs = ops.masked(logs, (labels != 0) | (logs != -math.inf))
+    logs = ops.masked(logs, ops.logical_or(labels != 0, logs != -math.inf))
     losses = -ops.sum(ops.multiply(logs, labels), axis=axis)
     return _reduced(losses, reduction, max(size_of(losses), 1))
 

@@ -138,7 +138,7 @@ def _substituted(a: Array, b: Array, lower: bool) -> Array:
 
     NumPy has no triangular solver, and SciPy's would start a second pool of BLAS threads.
     """
-    xp, size = library_for(a).xp, a.shape[-1]
+    xp, size = library_for(a, b).xp, a.shape[-1]
     if size <= _BLOCK and not lower:
         # Elimination finds nothing to do in an upper triangle, so this is back substitution.
         return xp.linalg.solve(xp.triu(a), b)
@@ -153,10 +153,10 @@ def _substituted(a: Array, b: Array, lower: bool) -> Array:
 
 
 def _triangular_solution(a: Array, b: Array, lower: bool) -> Array:
-    library = library_for(a)
+    library = library_for(a, b)
     if library.name == "torch":
         return library.xp.linalg.solve_triangular(a, b, upper=not lower)
-    if library.name == "cupy" and a.ndim == 2 and b.size:
+    if library.name == "cupy" and not library.batches and a.ndim == 2 and b.size:
         return from_scipy("linalg.solve_triangular")(a, b, lower=lower)
     return _substituted(a, b, lower)
 

@@ -17,7 +17,7 @@ from ..refusals import ComplexOperandError, call_rule, no_complex_rule
 from ..rules import complex_values
 from ..rules.complex_values import conjugate, from_parts
 from ..rules.shapes import as_arrays, ravel
-from ..traced import Traced, holds_traced, is_complex, plain
+from ..traced import Traced, holds_traced, is_complex, library_for, plain
 
 # A name stands for that function or method in every library, with or without underscores.
 _TAKE_COMPLEX = """
@@ -106,7 +106,7 @@ def _with_dim(name: str) -> Callable[..., Array]:
 
 
 def _cast(name: str) -> Callable[[Array], Array]:
-    return lambda x: ops.astype(x, x._node.kind.library.dtype(name), copy=False)
+    return lambda x: ops.astype(x, library_for(x).dtype(name), copy=False)
 
 
 IN_TORCH: dict[str, Callable[..., Any]] = {

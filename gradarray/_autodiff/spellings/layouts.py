@@ -13,6 +13,7 @@ import numpy as np
 
 from ..._arrays import Array, Library, array_types, library_of
 from ..._program.active import example_of, unrecorded
+from ..batching.core import one_example
 from ..primitive import like_tuple
 from ..rules.scatter import copy_of
 from ..traced import Traced, map_parts, map_traced, plain, snapshot
@@ -60,7 +61,7 @@ def _kind(value: Any, library: Library) -> Any:
     """What of an argument the result's layout could depend on."""
     if type(value) is Traced:
         value = template_of(value)
-    if type(value) in array_types and library_of(value) is library:
+    if type(value) in array_types and library_of(value).real is library.real:
         layout = _kind_of_layout(value.shape, library.strides(value), _unit(value, library))
         return type(value), value.dtype, layout
     if type(value) in (tuple, list):
@@ -97,7 +98,7 @@ def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _observed(native: Any, args: Any, kwargs: Any, library: Library) -> list[_NewArray | None]:
-    args, kwargs = map_parts(example_of, map_traced(_as_plain, (args, kwargs)))
+    args, kwargs = map_parts(one_example, map_traced(_as_plain, (args, kwargs)))
     library = library.real
     if native is np.einsum and not kwargs.get("optimize"):
         # This can take far longer than our own. Two elements along each axis show the layout.

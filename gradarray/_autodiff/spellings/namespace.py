@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from ..._arrays import Library, find_library
 from ..._errors import InvalidArgumentError
 from .. import ops
+from ..batching.core import batched_library, holds_batched
 from ..pandas_operands import is_pandas, without_pandas
 from ..primitive import Primitive
 from ..refusals import no_rule
@@ -50,6 +52,9 @@ class Namespace:
         @functools.wraps(native, updated=())
         def function(*args: Any, **kwargs: Any) -> Any:
             if not (holds_traced(args) or holds_traced(tuple(kwargs.values()))):
+                if not self._library.batches and holds_batched((args, kwargs)):
+                    batched = batched_library(self._library.real).standard
+                    return operator.attrgetter(label)(batched)(*args, **kwargs)
                 return native(*args, **kwargs)
             args, kwargs = without_pandas(args, kwargs, aligned=True)
             if rule is None:

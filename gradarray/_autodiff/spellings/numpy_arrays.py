@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import NUMPY, Array, find_library
-from ..._program.active import StandInBase
+from ..._program.active import StandInBase, Wrapper
 from .. import ops
 from ..refusals import no_rule
 from ..rules.helpers import with_leading_axes
@@ -26,8 +26,8 @@ def _holds(is_wanted: Callable[[Any], bool], value: Any) -> bool:
 
 
 def is_recorded(value: Any) -> bool:
-    """Whether this is, or holds in lists, a traced array or a stand-in."""
-    return _holds(lambda x: isinstance(x, Traced | StandInBase), value)
+    """Whether this is, or holds in lists, a traced or batched array or a stand-in."""
+    return _holds(lambda x: isinstance(x, Traced | StandInBase | Wrapper), value)
 
 
 def is_foreign(value: Any) -> bool:
