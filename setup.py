@@ -63,6 +63,7 @@ for suffix, flags in instruction_sets.items():
 if "_avx2" in instruction_sets:
     wide = [f"-mavx512{part}" for part in ("f", "dq", "bw", "vl")] + ["-mprefer-vector-width=512"]
     flags = [*instruction_sets["_avx2"], *wide]
-    ext_modules += extensions(EXT / "kernels", "_avx512", flags, "executor.pyx")
+    for source in ("elementwise.pyx", "executor.pyx"):
+        ext_modules += extensions(EXT / "kernels", "_avx512", flags, source)
 
 setup(ext_modules=ext_modules, options={"build_ext": {"parallel": os.cpu_count()}})

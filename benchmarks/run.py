@@ -19,7 +19,7 @@ MPI = [str(Path(sysconfig.get_path("scripts"), "mpiexec.gforker")), "-n", "2", s
 TORCHRUN = [*PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 
 RUNS = [
-    *((PYTHON, name) for name in ("sparse_step", "dense_step", "torch_adapter")),
+    *((PYTHON, name) for name in ("sparse_step", "dense_step", "optimizers", "torch_adapter")),
     *((PYTHON, name) for name in ("lbfgs", "autodiff", "wire", "import_time")),
     (MPI, "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "distributed"),

@@ -70,6 +70,7 @@ if _typing.TYPE_CHECKING:
     from ._optim.base import Optimizer as Optimizer
     from ._optim.combined import CombinedOptimizer as CombinedOptimizer
     from ._optim.combined import combine as combine
+    from ._optim.defined import define_optimizer as define_optimizer
     from ._optim.lion import Lion as Lion
     from ._optim.loss_scaler import LossScaler as LossScaler
     from ._optim.muon import Muon as Muon
@@ -101,6 +102,7 @@ else:
         "_optim.asgd": "ASGD",
         "_optim.base": "Optimizer",
         "_optim.combined": "CombinedOptimizer combine",
+        "_optim.defined": "define_optimizer",
         "_optim.lion": "Lion",
         "_optim.loss_scaler": "LossScaler",
         "_optim.muon": "Muon",
@@ -124,6 +126,8 @@ else:
             return _importlib.import_module(".schedules", __name__)
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        # Importing a submodule does not wait for another thread to finish with its package.
+        _importlib.import_module(f".{_MODULE_OF[name].partition('.')[0]}", __name__)
         module = _importlib.import_module(f".{_MODULE_OF[name]}", __name__)
         return globals().setdefault(name, getattr(module, name))
 

@@ -65,6 +65,10 @@ class Rule(abc.ABC):
     def initial_value(self, slot: str, lr: float) -> float:
         return 0.0
 
+    def tile_code(self, lr: float) -> Any:
+        """What the CPU kernels run if the rule has no generated code; None if there is nothing."""
+        return None
+
     def advance(self, xp: Any, lr: float, step: Array, numbers: Sequence[Array]) -> Sequence[Array]:
         """The values of `number_slots` after this step."""
         return ()

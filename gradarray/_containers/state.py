@@ -31,7 +31,10 @@ class Stateful(abc.ABC):
         def __setattr__(self, name: str, value: Any) -> None:
             """`opt.momentum = 0.5` must not pass for a change of setting."""
             known = name.startswith("_") or hasattr(type(self), name)
-            if not known and type(self).__module__.startswith("gradarray."):
+            # Users' own subclasses may have attributes. `define_optimizer` marks those it makes.
+            if not known and (
+                type(self).__module__.startswith("gradarray.") or "_is_ours" in vars(type(self))
+            ):
                 raise InvalidArgumentError(self._why_not_settable(name))
             super().__setattr__(name, value)
 

@@ -34,7 +34,8 @@ INSTRUCTION_SET = _pick_instruction_set()
 def load_kernels(family: str) -> ModuleType:
     """The module built from kernels/`family`.pyx for the instruction set in use."""
     suffix = "" if INSTRUCTION_SET == "baseline" else f"_{INSTRUCTION_SET}"
-    # Only the executor is bound by arithmetic and not by memory, so only it has an AVX-512 build.
-    if family == "executor" and threads.has_avx512() and not os.environ.get(_VARIABLE):
+    # Only these can be bound by arithmetic and not by memory, so only they have an AVX-512 build.
+    is_wide = family in ("elementwise", "executor")
+    if is_wide and threads.has_avx512() and not os.environ.get(_VARIABLE):
         suffix = "_avx512"
     return importlib.import_module(f"{__name__}.kernels.{family}{suffix}")

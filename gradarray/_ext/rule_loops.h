@@ -47,6 +47,8 @@
 #define TYPED(name) name
 #include "rule_loops.h"
 
+_Static_assert(MAX_SCALARS <= 32 && MAX_SLOTS <= 8, "raise the limits in programs.pxi");
+
 typedef struct {
     const char *name, *rule;
     int slots;

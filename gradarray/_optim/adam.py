@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from .._arrays import Array, dtype_name
+from .._arrays import Array
 from .._arrays.scalars import decay_rates, flag, in_range, positive
 from .._backends import Rule
 from .._containers.parameters import Parameters
@@ -102,7 +102,7 @@ class SparseAdamRule(Rule):
 
 def bias_correction(xp: Any, beta: float, step: Array) -> Array:
     """`1 - beta**step`: the weight that a running mean has gathered so far."""
-    if dtype_name(step) == "float64":
+    if step.dtype == xp.float64:
         return 1 - beta**step
     # In float32 that would lose three digits.
     return -xp.expm1(step * (math.log(beta) if beta else -math.inf))

@@ -143,6 +143,9 @@ class SingleOptimizer(ParameterOwner, Optimizer):
         else:
             self._lr, self._schedule = scalars.in_range("lr", value), None
 
+    def _rate(self, lr: float | None) -> float:
+        return self._lr if lr is None and self._schedule is None else super()._rate(lr)
+
     def _count(self, scaling: Scaling) -> None:
         finite, earlier = scaling.finite, self._taken_on_device
         if self._taken < 0:

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .._arrays import Array, bound_to_device_of
 from .._backends import DenseBatch, GroupedRows, Rule, Scaling, Targets, backend_for, bind_if_plain
 from .._containers.entries import check_fits, label_for
@@ -79,12 +81,13 @@ class ElementwiseOptimizer(WithSettings, SingleOptimizer):
         updates = []
         for names, targets in self._groups:
             grads = list(map(leaves.get, names))
-            plan = bound_to_device_of(targets.params[0], plan_updates)
-            planned = plan(self._rule, lr, names, targets, grads)
-            if plan is not plan_updates:
-                there = partial(bound_to_device_of, targets.params[0])
-                planned = [Update(there(update.norm), there(update.apply)) for update in planned]
-            updates += planned
+            # Selecting a device would be a good part of the cost of a small step.
+            if type(targets.params[0]) is np.ndarray:
+                updates += plan_updates(self._rule, lr, names, targets, grads)
+                continue
+            there = partial(bound_to_device_of, targets.params[0])
+            for update in there(plan_updates)(self._rule, lr, names, targets, grads):
+                updates.append(Update(there(update.norm), there(update.apply)))
         return updates
 
     def _state_lists(self, targets: Targets) -> dict[str, list[Array]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .._arrays import Array, library_of, on_device_of, scalars
@@ -55,13 +56,21 @@ class Update(NamedTuple):
     apply: Callable[[Scaling], None]
 
 
+_APPLY, _UNSCALED = attrgetter("apply"), Scaling()
+
+
 def run_step(
     updates: Sequence[Update],
     grad_scale: float | None,
     max_norm: float | None,
-    count: Callable[[Scaling], None] | None = None,
+    count: Callable[[Scaling], None],
 ) -> StepInfo:
     """Finish a planned step, with the caller's unchecked arguments. `count` is its last write."""
+    if grad_scale is None and max_norm is None:
+        commit("step", [*map(_APPLY, updates), count], _UNSCALED)
+        info = StepInfo()
+        info._could_skip = False
+        return info
     if grad_scale is not None:
         grad_scale = scalars.positive("grad_scale", grad_scale)
         if math.isinf(1 / grad_scale):
@@ -99,7 +108,7 @@ def measure_and_apply(
     info._finite = finite
     if finite is not False:
         scaling = Scaling(factor, None if finite is True else finite)
-        writes = [update.apply for update in updates]
+        writes = list(map(_APPLY, updates))
         commit("step", writes if count is None else [*writes, count], scaling)
     return info
 

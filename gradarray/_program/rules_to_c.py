@@ -5,27 +5,18 @@ such variant becomes three functions, which are described at the top of the head
 """
 
 import copy
-import dataclasses
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.dtypes import Float64DType
 
 from .._backends import Rule
-from .program import (
-    NotRecordableError,
-    Operation,
-    Program,
-    Variable,
-    leaves,
-    map_leaves,
-    without_dead_code,
-)
-from .recording import RECORDING, record
+from .._ext.arguments import leaves, map_leaves
+from .elementwise import Namespace, NotElementwiseError, Values, is_number, record
+from .operations import Buffer, Operation, Program
 
 _TOP = """\
 /* Generated from the optimizers' Python rules by `python tools/generate_kernels.py`. Do not edit.
@@ -50,7 +41,7 @@ _MATH = """acos acosh asin asinh atan atanh ceil cos cosh exp expm1 floor log lo
     sinh sqrt tan tanh trunc"""
 _EXPRESSIONS = {
     **{name: f"${name}({{0}})" for name in _MATH.split()},
-    **{name: f"${name}({{0}}, {{1}})" for name in ("atan2", "copysign", "hypot", "pow")},
+    **{name: f"${name}({{0}}, {{1}})" for name in ("atan2", "hypot", "pow")},
     "abs": "$fabs({0})",
     "round": "$rint({0})",
     "add": "{0} + {1}",
@@ -58,42 +49,36 @@ _EXPRESSIONS = {
     "multiply": "{0} * {1}",
     "divide": "{0} / {1}",
     "negative": "-{0}",
-    "positive": "{0}",
-    "square": "{0} * {0}",
-    "reciprocal": "1 / {0}",
     # Unlike fmax and fmin, these keep NaN, as the Array API does. || would stop vectorisation.
     "maximum": "(({0} > {1}) | ({0} != {0})) ? {0} : {1}",
     "minimum": "(({0} < {1}) | ({0} != {0})) ? {0} : {1}",
-    "clip": "{0} < {1} ? {1} : {0} > {2} ? {2} : {0}",
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
     "where": "{0} ? {1} : {2}",
     "less": "{0} < {1}",
     "less_equal": "{0} <= {1}",
-    "greater": "{0} > {1}",
-    "greater_equal": "{0} >= {1}",
     "equal": "{0} == {1}",
     "not_equal": "{0} != {1}",
-    **dict.fromkeys(("logical_and", "bitwise_and"), "({0} != 0) & ({1} != 0)"),
-    **dict.fromkeys(("logical_or", "bitwise_or"), "({0} != 0) | ({1} != 0)"),
-    **dict.fromkeys(("logical_not", "bitwise_invert"), "!{0}"),
-    "zeros_like": "0",
-    "ones_like": "1",
-    "full_like": "{1}",
-    "astype": "{0}",
+    "logical_and": "({0} != 0) & ({1} != 0)",
+    "logical_or": "({0} != 0) | ({1} != 0)",
+    "logical_not": "!{0}",
+    # A cast is named after the dtype that it gives.
+    "bool": "{0} != 0",
+    "float64": "{0}",
+    "copy": "{0}",
 }
 
 
 class _Variant(NamedTuple):
-    """Its program returns whether to flush denormals, the parameter, the state and its numbers."""
+    """Its program takes lr, the step, the gradient, its scale, and then the three lists below.
+
+    It returns new values, new numbers, whether to flush denormals, and the branches' conditions.
+    """
 
     program: Program
-    hyperparameters: dict[Variable, str]  # with their names
-    lr: Variable
-    step: Variable
-    grad: Variable
-    scale: Variable
-    values: list[Variable]  # the parameter and its state
-    numbers: list[Variable]
+    constants: list[str]  # the hyperparameters' names
+    values: int  # how many: the parameter and its state
+    numbers: int
+    answers: list[bool]  # to the conditions
 
 
 def header(rules: Iterable[Rule]) -> str:
@@ -101,14 +86,17 @@ def header(rules: Iterable[Rule]) -> str:
     functions, entries, most_slots, most_numbers, most_constants = [], [], 0, 1, 0
     for rule in rules:
         kind = type(rule)
-        _check_fields(rule)
-        for number, variant in enumerate(_variants(rule)):
-            name, slots = f"{kind.__name__}_{number}", len(variant.values) - 1
-            functions.append(_Writer(name, variant).functions())
-            entries.append(f'X({name}, "{kind.__module__}.{kind.__qualname__}", {slots})')
-            most_slots = max(most_slots, slots)
-            most_numbers = max(most_numbers, len(variant.numbers))
-            most_constants = max(most_constants, len(variant.hyperparameters))
+        try:
+            _check_fields(rule)
+            for number, variant in enumerate(_variants(rule)):
+                name, slots = f"{kind.__name__}_{number}", variant.values - 1
+                functions.append(_Writer(name, variant).functions())
+                entries.append(f'X({name}, "{kind.__module__}.{kind.__qualname__}", {slots})')
+                most_slots = max(most_slots, slots)
+                most_numbers = max(most_numbers, variant.numbers)
+                most_constants = max(most_constants, len(variant.constants))
+        except NotElementwiseError as error:
+            raise NotElementwiseError(f"{kind.__name__} {error}") from error
     macros = [
         f"#define MAX_SLOTS {most_slots}",
         f"#define MAX_NUMBERS {most_numbers}",
@@ -124,9 +112,9 @@ def _check_fields(rule: Any) -> None:
     """The kernels get the positional fields alone. Any other attribute would be frozen in C."""
     numbers = all(isinstance(leaf, int | float) for leaf in leaves(list(vars(rule).values())))
     if not numbers or tuple(vars(rule)) != rule.__match_args__:
-        raise NotRecordableError(
-            f"the attributes of {type(rule).__name__} must all be positional dataclass fields, "
-            "each a number or a tuple of numbers"
+        raise NotElementwiseError(
+            "has attributes that must all be positional dataclass fields, each a number or a "
+            "tuple of numbers"
         )
 
 
@@ -150,65 +138,74 @@ def _record_variant(rule: Rule, answers: list[bool]) -> _Variant:
         for name, value in fields.items()
         for i, _ in enumerate(leaves(value))
     ]
-    given = iter(answers[:])
-    state_variables: list[Variable] = []
-    number_variables: list[Variable] = []
+    conditions: dict[Buffer, tuple[Any, bool]] = {}
 
-    def branch() -> bool:
-        answer = next(given, None)
-        if answer is None:
-            answers.append(False)
-        return bool(answer)
+    class Hyperparameter(Values):
+        def __bool__(self) -> bool:
+            condition = self.raw if self.dtype == np.bool_ else self.raw != 0
+            key = condition._recorder.view(condition).buffer
+            if key not in conditions:
+                answers.extend([False] * (len(conditions) == len(answers)))
+                conditions[key] = condition, answers[len(conditions)]
+            return conditions[key][1]
 
-    def update(lr: Any, step: Any, param: Any, grad: Any, scale: Any, *hyperparameters: Any) -> Any:
-        recording, remaining = copy.copy(rule), iter(hyperparameters)
+    def update(xp: Any, lr: Any, step: Any, grad: Any, scale: Any, *rest: Any) -> list[Any]:
+        recording, remaining = copy.copy(rule), (Hyperparameter(x, True) for x in rest)
         for name, value in fields.items():
             setattr(recording, name, map_leaves(lambda _: next(remaining), value))
-        # The number of state arrays depends on the branches, so they are made as inputs here.
-        state = [param.recorder.new_array(np.ones(2), is_constant=False) for _ in recording.slots]
-        state_variables.extend(array.variable for array in state)
-        numbers = [param.recorder.new_array(1.0, is_constant=False) for _ in recording.number_slots]
-        number_variables.extend(array.variable for array in numbers)
-        xp, grad = RECORDING.xp, grad * scale
+        # How much state there is depends on the branches, so those inputs are made here.
+        new_input: Callable[[Any], Any] = lr._recorder.add_input
+        param, *state = (Values(new_input(np.ones(2))) for _ in ("param", *recording.slots))
+        numbers = [Values(new_input(np.ones(())), True) for _ in recording.number_slots]
+        lr, step, counts[:] = Values(lr, True), Values(step, True), (1 + len(state), len(numbers))
+        xp, grad = Namespace(xp, step), Values(grad * scale)
         param, new_state = recording.update(xp, lr, step, param, grad, [*state, *numbers])
         if len(new_state) != len(state):
-            raise NotRecordableError(f"{type(rule).__name__} must return each of its state arrays")
-        flushes = recording.flushes_denormals
-        return flushes, param, new_state, recording.advance(xp, lr, step, numbers)
+            raise NotElementwiseError("must return each of its state arrays")
+        advanced, flushes = recording.advance(xp, lr, step, numbers), recording.flushes_denormals
+        results = [x.raw for x in (param, *new_state, *advanced, xp.asarray(flushes))]
+        return [*results, *(condition for condition, _ in conditions.values())]
 
-    number, array = np.ones(()), np.ones(2)
-    program = record(
-        update, number, number, array, array, array, *[number] * len(names), branch=branch
-    )
-    lr, step, param, grad, scale, *hyperparameters = program.inputs
-    inputs = (*program.inputs, *state_variables, *number_variables)
-    program = without_dead_code(dataclasses.replace(program, inputs=inputs))
-    named = dict(zip(hyperparameters, names, strict=True))
-    values = [param, *state_variables]
-    return _Variant(program, named, lr, step, grad, scale, values, number_variables)
+    counts: list[int] = []
+    shapes = [(), (), 2, 2, *[()] * len(names)]
+    program = record(update, [np.ones(shape) for shape in shapes])
+    return _Variant(program, names, counts[0], counts[1], answers[:])
 
 
 class _Writer:
-    """Writes one variant. What is 0-d goes into the prologue, and the rest into the body."""
+    """Writes one variant. What is one number goes into the prologue, and the rest into the body."""
 
     def __init__(self, name: str, variant: _Variant) -> None:
-        self.name, self.variant = name, variant
-        self.guards = [op for op in variant.program.operations if op.name == "guard"]
-        self.definitions = {v: op for op in variant.program.operations for v in op.results}
+        self.name, self.answers, program = name, variant.answers, variant.program
+        outputs = [view.buffer for view in program.outputs]
+        self.values, outputs = outputs[: variant.values], outputs[variant.values :]
+        self.numbers, outputs = outputs[: variant.numbers], outputs[variant.numbers :]
+        self.flushes, *self.conditions = outputs
+        sources = [
+            *("lr", "step", "grad", "scale"),
+            *(f"constants[{i}] /* {name} */" for i, name in enumerate(variant.constants)),
+            *(f"values[{i}]" for i in range(variant.values)),
+            *(f"numbers[{i}]" for i in range(variant.numbers)),
+        ]
+        self.inputs = dict(zip(program.inputs, sources, strict=True))
+        for operation in program.operations:
+            if operation.name not in _EXPRESSIONS:
+                called = getattr(operation.detail, "name", operation.name)
+                raise NotElementwiseError(f"uses {called}, which has no form in C")
+        self.definitions = {op.results[0].buffer: op for op in program.operations}
+        self.names = {b: f"v{i}" for i, b in enumerate((*self.inputs, *self.definitions))}
         # The C expressions that the prologue hands to the body.
         self.scalars: list[str] = []
 
     def functions(self) -> str:
         body = self._body()
         stores = [f"scalars[{i}] = (real)({scalar});" for i, scalar in enumerate(self.scalars)]
-        advanced = self.variant.program.outputs[1 + len(self.variant.values) :]
-        stores += [f"numbers[{i}] = {number};" for i, number in enumerate(advanced)]
-        conditions = [f"{op.args[0]} {'!=' if op.args[1] else '=='} 0" for op in self.guards]
-        applies = self._with_scalars([f"return {' && '.join(conditions) or 1};"])
-        if re.search(r"= (lr|step|grad|values|numbers)\b", "".join(applies)):
-            raise NotRecordableError(
-                f"{self.name} branches on an array, the rate or the step count; use xp.where"
-            )
+        stores += [f"numbers[{i}] = {self._in_double(x)};" for i, x in enumerate(self.numbers)]
+        conditions = [
+            "!" * (not answer) + self._in_double(condition)
+            for condition, answer in zip(self.conditions, self.answers, strict=True)
+        ]
+        applies = self._with_numbers([f"return {' && '.join(conditions) or 1};"])
         function = partial(_function, self.name)
         return "\n".join(
             [
@@ -218,7 +215,7 @@ class _Writer:
                     "prologue",
                     "const double *constants, double lr, double step, double *numbers, "
                     "real *scalars",
-                    self._with_scalars(stores),
+                    self._with_numbers(stores),
                 ),
                 function(
                     "void", "body", "const real *scalars, real grad, real scale, real *values", body
@@ -226,107 +223,89 @@ class _Writer:
             ]
         )
 
-    def _with_scalars(self, lines: list[str]) -> list[str]:
+    def _with_numbers(self, lines: list[str]) -> list[str]:
         """The lines, after the definitions that they need, in double precision."""
-        variant = self.variant
-        known = {variant.lr: "lr", variant.step: "step", variant.grad: "grad"}
-        known |= {variable: f"values[{i}]" for i, variable in enumerate(variant.values)}
-        known |= {variable: f"numbers[{i}]" for i, variable in enumerate(variant.numbers)}
-        for i, (variable, name) in enumerate(variant.hyperparameters.items()):
-            known[variable] = f"constants[{i}] /* {name} */"
-        for variable, operation in self.definitions.items():
-            known[variable] = self._expression(operation, list(map(_in_double, operation.args)))
-        return _defined(lines, {v: text.replace("$", "") for v, text in known.items()}, "double")
+        known = dict(self.inputs)
+        for buffer, operation in self.definitions.items():
+            operands = map(self._in_double, _operands(operation))
+            known[buffer] = _EXPRESSIONS[operation.name].format(*operands).replace("$", "")
+        return self._defined(lines, known, "double")
 
     def _body(self) -> list[str]:
-        variant = self.variant
-        flushes, *outputs = variant.program.outputs[: 1 + len(variant.values)]
         # A rule that always answers False pays nothing for flushing.
-        constant = self.definitions.get(flushes)
-        never = constant is not None and constant.name == "constant" and not constant.args[0]
-        known = {variable: f"values[{i}]" for i, variable in enumerate(variant.values)}
-        known |= {variant.grad: "grad", variant.scale: "scale"}
-        for variable, operation in self.definitions.items():
-            if variable.shape:
+        never = self.flushes.memory is not None and not self.flushes.memory.any()
+        floor, known = f"{self._in_double(self.flushes)} ? REAL_MIN : 0", dict(self.inputs)
+        for buffer, operation in self.definitions.items():
+            if not is_number(buffer):
                 text = re.sub(r"\$(\w+)", r"TYPED(\1)", self._element(operation))
                 decays = operation.name in ("add", "subtract", "multiply")
-                if decays and variable in outputs[1:] and not never:
-                    text = f"FLUSHED({text}, {self._scalar(f'{flushes} ? REAL_MIN : 0')})"
-                known[variable] = text
-        stores = [f"values[{i}] = {self._in_real(output)};" for i, output in enumerate(outputs)]
-        return _defined(stores, known, "real")
+                if decays and buffer in self.values[1:] and not never:
+                    text = f"FLUSHED({text}, {self._scalar(floor)})"
+                known[buffer] = text
+        stores = [f"values[{i}] = {self._in_real(output)};" for i, output in enumerate(self.values)]
+        return self._defined(stores, known, "real")
 
     def _element(self, operation: Operation) -> str:
-        name, args = operation.name, operation.args
+        name, operands = operation.name, _operands(operation)
         if factors := self._factors(operation):
             return " * ".join(factors)
         # The first product in a sum is fused with it. Left to the compiler, that choice, and with
         # it the last bit of the result, would change with the code around it.
         for side in (0, 1) if name in ("add", "subtract") else ():
-            term = args[side]
-            is_temporary = _is_array(term) and term not in self.variant.program.outputs
+            term = operands[side]
+            is_temporary = not is_number(term) and term not in self.values
             if is_temporary and (factors := self._factors(self.definitions.get(term))):
                 signs = ["", "-" if name == "subtract" else ""]
-                other = signs[1 - side] + self._in_real(args[1 - side])
+                other = signs[1 - side] + self._in_real(operands[1 - side])
                 return f"MULTIPLY_ADD({signs[side]}{factors[0]}, {factors[1]}, {other})"
-        return self._expression(operation, list(map(self._in_real, args)))
+        if name in ("maximum", "minimum") and is_number(operands[1]):
+            operands = operands[::-1]  # the order in which GCC vectorises them
+        return _EXPRESSIONS[name].format(*map(self._in_real, operands))
 
     def _factors(self, operation: Operation | None) -> tuple[str, str] | None:
         """The two factors of an operation that is a product, or is faster as one."""
-        match operation:
-            case Operation("multiply", (first, second)):
-                return self._in_real(first), self._in_real(second)
-            case Operation("square", (base,)) | Operation("pow", (base, 2)):
-                return self._in_real(base), self._in_real(base)
-            case Operation("divide", (first, second)) if not _is_array(second):
-                return self._in_real(first), self._scalar(f"1 / {_in_double(second)}")
+        if operation is None or operation.name not in ("multiply", "divide"):
+            return None
+        first, second = _operands(operation)
+        if operation.name == "multiply":
+            return self._in_real(first), self._in_real(second)
+        if is_number(second):
+            return self._in_real(first), self._scalar(f"1 / {self._in_double(second)}")
         return None
 
-    def _expression(self, operation: Operation, operands: Sequence[str]) -> str:
-        template = _EXPRESSIONS.get(operation.name)
-        if operation.name == "constant" and not operation.results[0].shape:
-            return _in_double(operation.args[0].item())
-        plain = all(
-            isinstance(arg, Variable | int | float | Float64DType) for arg in operation.args
-        )
-        if template is None or operation.options or not plain:
-            raise NotRecordableError(f"{self.name} uses `{operation}`, which has no form in C")
-        return template.format(*operands)
+    def _in_real(self, buffer: Buffer) -> str:
+        text = self._in_double(buffer)
+        if buffer.memory is not None:
+            return f"(real){text}"
+        return self._scalar(text) if is_number(buffer) else text
 
-    def _in_real(self, argument: Any) -> str:
-        if _is_array(argument):
-            return repr(argument)
-        text = _in_double(argument)
-        return self._scalar(text) if isinstance(argument, Variable) else f"(real){text}"
+    def _in_double(self, buffer: Buffer) -> str:
+        if buffer.memory is None:
+            return self.names[buffer]
+        number = float(buffer.memory.item())
+        if not math.isfinite(number):
+            # NVRTC has no <math.h> to name these.
+            return f"({0.0 if math.isnan(number) else math.copysign(1, number)} / 0.0)"
+        return f"({number!r})" if math.copysign(1, number) < 0 else repr(number)
 
     def _scalar(self, expression: str) -> str:
         if expression not in self.scalars:
             self.scalars.append(expression)
         return f"scalars[{self.scalars.index(expression)}]"
 
-
-def _is_array(argument: Any) -> bool:
-    return isinstance(argument, Variable) and bool(argument.shape)
-
-
-def _in_double(argument: Any) -> str:
-    if not isinstance(argument, int | float):
-        return repr(argument)
-    if not math.isfinite(argument):
-        # NVRTC has no <math.h> to name these.
-        return f"({0.0 if math.isnan(argument) else math.copysign(1, argument)} / 0.0)"
-    return f"({float(argument)!r})" if math.copysign(1, argument) < 0 else repr(float(argument))
+    def _defined(self, lines: list[str], expressions: dict[Buffer, str], real: str) -> list[str]:
+        """The lines, after a definition of each variable that they need. NVRTC warns of others."""
+        needed = set(re.findall(r"\bv\d+\b", " ".join(lines)))
+        for buffer, text in reversed(expressions.items()):
+            if self.names[buffer] in needed:
+                needed.update(re.findall(r"\bv\d+\b", text))
+                kind = "int" if buffer.dtype == "bool" else real
+                lines = [f"const {kind} {self.names[buffer]} = {text};", *lines]
+        return lines
 
 
-def _defined(lines: list[str], expressions: dict[Variable, str], real: str) -> list[str]:
-    """The lines, after a definition of each variable that they need. NVRTC warns of others."""
-    needed = set(re.findall(r"\bv\d+\b", " ".join(lines)))
-    for variable, text in reversed(expressions.items()):
-        if repr(variable) in needed:
-            needed.update(re.findall(r"\bv\d+\b", text))
-            kind = "int" if variable.dtype == "bool" else real
-            lines = [f"const {kind} {variable} = {text};", *lines]
-    return lines
+def _operands(operation: Operation) -> Sequence[Buffer]:
+    return [view.buffer for view in operation.operands]
 
 
 def _function(variant: str, returns: str, name: str, parameters: str, lines: list[str]) -> str:

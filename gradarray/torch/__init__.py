@@ -15,6 +15,7 @@ Example:
 """
 
 from ._adam_relatives import Adamax, Lion, NAdam, RAdam, SparseAdam
+from ._adapt import adapt
 from ._lbfgs import LBFGS
 from ._optimizers import SGD, Adagrad, Adam, AdamW, RMSprop
 from ._other_rules import ASGD, Adadelta, Rprop
@@ -39,6 +40,7 @@ __all__ = [
     "RowAdagrad",
     "Rprop",
     "SparseAdam",
+    "adapt",
 ]
 
 # Pickles name a class by its module, and must outlive the private layout.

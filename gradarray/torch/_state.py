@@ -74,7 +74,7 @@ class AdapterWithState(Adapter):
                     _check_array(f"{slot} of {name!r}", stored[slot], form)
                     arrays[slot] = _fitted_array(stored[slot], form, param)
             count, slots = counts.get(param, {}).get("step"), [s for s in arrays if s != MASTER]
-            if slots and stored.get(slots[0]) is None:
+            if (stored.get(slots[0]) if slots else count) is None:
                 step = _new_count(param)
             elif count is None and not self._saves_count:
                 # All that matters is whether the first step has been made.

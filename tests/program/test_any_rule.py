@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from libraries import Lib, assert_close, host
 from optimizer_table import every_option
+from rule_formulas import FORMULAS
 
 import gradarray as ga
 from gradarray._backends import Rule
@@ -15,34 +16,8 @@ from gradarray._backends.cpu import variant_of
 from gradarray._backends.cuda import dense, launcher
 from gradarray._optim.adam import AdamRule
 from gradarray._optim.elementwise import ElementwiseOptimizer
-from gradarray._program.program import NotRecordableError
+from gradarray._program.elementwise import NotElementwiseError
 from gradarray._program.rules_to_c import header
-
-# `s` is the step count, which the torch backend holds as one number for each tensor.
-FORMULAS = [
-    "1 - g",
-    "s - g",
-    "g - s",
-    "2 / g + s / g + g / s",
-    "g**2 + abs(g) ** 0.5 + abs(g) ** s",
-    "2**g + s**g + abs(p) ** g",
-    "-g + (+p)",
-    "xp.sign(g) + xp.sign(0 * g)",
-    "xp.sign(xp.sqrt(g)) * xp.sign(s)",
-    "xp.where(g > 0, g, p) + xp.where(g <= p, 1.0, p) + xp.where(0.5 < g, g, 2.0)",
-    "xp.where((g >= 0) & ~(p < 0) | (g == p), g, 0.0) + xp.where(g != g, p, g)",
-    "xp.where(s > 1, g, p) + xp.where(s > g, s, g)",
-    "xp.where(xp.logical_and(g > 0, p > 0), g, p) + xp.where((s > 1) & (g > 0), g, p)",
-    "xp.astype(g > 0, g.dtype) * p",
-    "xp.maximum(g, 0.1) + xp.minimum(0.1, g) + xp.maximum(s, g) + xp.minimum(g, p)",
-    "xp.maximum(xp.sqrt(g), p) + xp.minimum(p, xp.sqrt(p))",
-    "xp.clip(g, -0.5, 0.5)",
-    "xp.tanh(g) + xp.square(g) + xp.log1p(xp.exp(g)) + xp.round(3 * g)",
-    "xp.zeros_like(g) + xp.ones_like(p) + xp.full_like(g, -3.0)",
-    "xp.minimum(g, xp.inf)",
-    "p",
-    "g",
-]
 
 
 @dataclass
@@ -118,12 +93,12 @@ def test_generated_code_computes_what_the_rule_does(lib, monkeypatch):
 @pytest.mark.parametrize(
     ("formula", "cause"),
     [
-        ("g if s > 1 else p", "branches on an array, the rate or the step count"),
-        ("g if lr else p", "branches on an array, the rate or the step count"),
-        ("g if g > 0 else p", "branches on an array, the rate or the step count"),
-        ("g * float(lr)", "a Python float depends on the values"),
-        ("g - xp.mean(g)", "mean.* has no form in C"),
-        ("xp.flip(g)", "flip.* has no form in C"),
+        ("g if s > 1 else p", "branches on an array"),
+        ("g if lr else p", "branches on an array"),
+        ("g if g > 0 else p", "branches on an array"),
+        ("g * float(lr)", "into a Python number"),
+        ("g - xp.mean(g)", "xp.mean, which is not an element-wise"),
+        ("xp.logaddexp(g, p)", "logaddexp, which has no form in C"),
     ],
 )
 def test_what_cannot_become_c_is_refused(formula, cause):
@@ -134,7 +109,7 @@ def test_what_cannot_become_c_is_refused(formula, cause):
         def update(self, xp, lr, step, param, grad, state):
             return eval(formula, {"xp": xp, "lr": lr, "s": step, "p": param, "g": grad}), ()
 
-    with pytest.raises(NotRecordableError, match=cause):
+    with pytest.raises(NotElementwiseError, match=cause):
         header([Unfit()])
 
 
@@ -142,7 +117,7 @@ def test_what_cannot_become_c_is_refused(formula, cause):
 def test_a_setting_that_the_kernels_would_not_see_is_refused(name, value):
     rule = Formulas()
     setattr(rule, name, value)
-    with pytest.raises(NotRecordableError, match="must all be positional dataclass fields"):
+    with pytest.raises(NotElementwiseError, match="must all be positional dataclass fields"):
         header([rule])
 
 

@@ -40,7 +40,7 @@ class _Batch:
 class CpuBackend(CpuActivations):
     """Its norms are floats, so the `Scaling` that it gets never holds an array.
 
-    A rule without generated code is run by the portable backend.
+    A rule that the kernels cannot run is run by the portable backend.
     """
 
     name = "cpu"

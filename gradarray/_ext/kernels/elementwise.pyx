@@ -2,18 +2,22 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.string cimport memcpy, memset
 
 include "tiles.pxi"
 include "rows.pxi"
 include "scaling.pxi"
+include "programs.pxi"
 include "rules.pxi"
 include "storage.pxi"
 include "targets.pxi"
 
 cdef enum:
     # The parameter, its state, and its master copy.
-    MAX_WRITTEN = 2 + MAX_SLOTS
+    MAX_WRITTEN = 2 + MOST_SLOTS
     SHORT_TILE = 256
+    # Buffers that lie a whole page apart would be taken for one another by the processor.
+    PITCH = TILE + 272
 
 
 cdef inline void update_tile(
@@ -23,23 +27,29 @@ cdef inline void update_tile(
     """Update one tile of a parameter (`flats[0]`), its state and its master copy (the last)."""
     cdef real* tiles[MAX_WRITTEN]
     cdef real* param
-    cdef int i, last = 1 + rule.variant.slots
+    cdef int i, last = 1 + rule.slots
     cdef real scale = <real>progress.scale.in_loop
     cdef bint is_small = progress.small.itemsize != 0
     for i in range(last):
-        tiles[i] = buffers + i * TILE
+        tiles[i] = buffers + i * PITCH
         if i == 0 or not is_small:
             tiles[i] = load(&flats[i], bases[i], start, count, 1, tiles[i])
     if is_small:
         read_small(&progress.small, first_index, count, tiles + 1)
     if real is double:
-        rule.variant.double_loop(progress.scalars, scale, grad, tiles, count)
+        if rule.variant == NULL:
+            run_body(&rule.code[1], progress.scalars, scale, grad, tiles, last, count)
+        else:
+            rule.variant.double_loop(progress.scalars, scale, grad, tiles, count)
     else:
         if progress.has_master:
             param = tiles[0]
-            tiles[0] = load(&flats[last], bases[last], start, count, 1, buffers + last * TILE)
+            tiles[0] = load(&flats[last], bases[last], start, count, 1, buffers + last * PITCH)
             refresh_master(tiles[0], param, count, flats[0].kind)
-        rule.variant.float_loop(<const float*>progress.scalars, scale, grad, tiles, count)
+        if rule.variant == NULL:
+            run_body(&rule.code[0], progress.scalars, scale, grad, tiles, last, count)
+        else:
+            rule.variant.float_loop(<const float*>progress.scalars, scale, grad, tiles, count)
         if progress.has_master:
             store(&flats[last], bases[last], start, count, tiles[0])
         elif progress.stochastic:
@@ -67,12 +77,13 @@ cdef class DenseBatch:
     cdef Stored stored
 
     def update(self, rule, double lr, double factor):
-        """False, with nothing changed, if the rule has no generated code."""
+        """False, with nothing changed, if the kernels cannot run the rule."""
         cdef DenseJob job
         cdef Py_ssize_t i, count = self.grads.count
         cdef Stored stored = self.stored
         cdef Views views
-        if not read_rule(rule, lr, factor, len(stored.states), &job.rule):
+        kept = read_rule(rule, lr, factor, len(stored.states), &job.rule)
+        if kept is None:
             return False
         job.count, job.grads = count, self.grads.items
         for i, views in enumerate([stored.params, *stored.states, stored.masters]):
@@ -123,7 +134,8 @@ def bind(targets, grads):
 
 cdef void dense_block(void* argument, int64_t block) noexcept nogil:
     cdef DenseJob* job = <DenseJob*>argument
-    cdef double buffers[(MAX_WRITTEN + 1) * TILE]
+    cdef double memory[(MAX_WRITTEN + 1) * PITCH]
+    cdef char* buffers = on_cache_line(memory)
     cdef int64_t low = block * BLOCK, high = low + BLOCK, start, stop
     cdef int64_t i = count_below(job.offsets, job.count, low + 1) - 1
     while i < job.count and job.offsets[i] < high:
@@ -145,11 +157,12 @@ cdef void update_range(
     cdef char* bases[MAX_WRITTEN]
     cdef int order[MAX_AXES]
     cdef int* axes = NULL
-    cdef int i, written = 1 + job.rule.variant.slots + progress.has_master
+    cdef int i, written = 1 + job.rule.slots + progress.has_master
     cdef int64_t count
-    # While a tile is being converted, memory would stand idle. So tiles are then short, and later
-    # ones are asked for meanwhile.
-    cdef int64_t longest = SHORT_TILE if progress.small.itemsize or progress.has_master else TILE
+    # While a tile is worked on in several passes, memory would stand idle. So tiles are then
+    # short, and later ones are asked for meanwhile.
+    cdef bint is_one_pass = not (job.rule.variant == NULL or progress.small.itemsize or progress.has_master)
+    cdef int64_t longest = TILE if is_one_pass else SHORT_TILE
     # Noise belongs to an element's index, so stochastic rounding keeps the logical order.
     if not (progress.stochastic or progress.small.itemsize):
         axes = order
@@ -173,7 +186,7 @@ cdef void update_range(
         update_tile(
             &job.rule, progress, flats, bases, start, count, start,
             load(&gradient, gradient.data, start, count, progress.scale.on_load, buffers),
-            buffers + TILE,
+            buffers + PITCH,
         )
         start += count
 
@@ -199,7 +212,8 @@ def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, group
     cdef RowsJob job
     cdef Stored stored = stored_in(targets, slice(index, index + 1))
     cdef int i
-    if stored is None or not read_rule(rule, lr, factor, len(stored.states), &job.rule):
+    kept = None if stored is None else read_rule(rule, lr, factor, len(stored.states), &job.rule)
+    if kept is None:
         return False
     if not stored.fits(0):
         raise ValueError("the state does not match its parameter")
@@ -225,7 +239,8 @@ def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, group
 
 
 cdef void rows_block(void* job, int64_t block) noexcept nogil:
-    cdef double buffers[(MAX_WRITTEN + 1) * TILE]
+    cdef double memory[(MAX_WRITTEN + 1) * PITCH]
+    cdef char* buffers = on_cache_line(memory)
     if (<RowsJob*>job).flats[0].kind == FLOAT64:
         update_groups(<RowsJob*>job, block, <double*>buffers)
     else:
@@ -250,7 +265,7 @@ cdef void update_groups(const RowsJob* job, int64_t block, real* buffers) noexce
                 &job.rule, &job.progress, job.flats, bases, start, count,
                 row * width + start,
                 load_group(&job.gradient, group, start, count, job.progress.scale.on_load, buffers),
-                buffers + TILE,
+                buffers + PITCH,
             )
 
 

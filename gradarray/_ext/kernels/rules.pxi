@@ -1,7 +1,5 @@
 # Finding the generated code for an optimizer's rule. See generated_rules.h and rule_loops.h.
 
-from libc.string cimport memset
-
 cdef extern from "rule_loops.h" nogil:
     enum:
         MAX_SLOTS
@@ -23,7 +21,9 @@ cdef extern from "rule_loops.h" nogil:
     const Variant VARIANTS[]
 
 cdef struct Rule:
-    const Variant* variant
+    const Variant* variant  # NULL if the rule runs as `code`
+    TileCode code[2]  # for float and for double
+    int slots
     double constants[MAX_CONSTANTS]
     double lr
     double factor  # for the gradient; negative to maximize
@@ -61,10 +61,17 @@ def variant_of(rule):
     return (found.variant.name.decode(), found.constants) if find_variant(rule, &found) else None
 
 
-cdef bint read_rule(object rule, double lr, double factor, int slots, Rule* out) except -1:
+cdef object read_rule(object rule, double lr, double factor, int slots, Rule* out):
+    """Returns what must be kept alive while `out` is used; None if the kernels cannot run it."""
+    kept = rule
     if not find_variant(rule, out):
-        return False
-    if slots != out.variant.slots:
+        kept = rule.tile_code(lr) if slots <= MOST_SLOTS else None
+        if kept is None:
+            return None
+        out.variant = NULL
+        for k, (prologue, numbers, body) in enumerate(kept):
+            out.code[k] = tile_code(prologue, numbers, body)
+    if slots != (len(rule.slots) if out.variant == NULL else out.variant.slots):
         raise ValueError("the state does not match the rule")
-    out.lr, out.factor = lr, -factor if rule.maximize else factor
-    return True
+    out.slots, out.lr, out.factor = slots, lr, -factor if rule.maximize else factor
+    return kept

@@ -2,7 +2,7 @@
 
 cdef struct Progress:
     # What one parameter needs beside its arrays.
-    double scalars[MAX_SCALARS]  # from the prologue; floats, unless the parameter is float64
+    double scalars[MOST_SCALARS]  # from the prologue, in the form that the body reads
     Scale scale
     bint stochastic
     bint has_master
@@ -56,7 +56,9 @@ cdef class Stored:
         for k in range(len(self.numbers)):
             view = &(<Views>self.numbers[k]).items[i]
             numbers[k] = read_number(view, view.data)
-        if param == FLOAT64:
+        if rule.variant == NULL:
+            run_prologue(&rule.code[<int>(param == FLOAT64)], step, out.scalars)
+        elif param == FLOAT64:
             rule.variant.double_prologue(rule.constants, rule.lr, step, numbers, out.scalars)
         else:
             rule.variant.float_prologue(rule.constants, rule.lr, step, numbers, <float*>out.scalars)
