@@ -87,6 +87,7 @@ ROW_INLINE const char *entry_row(const Entries *entries, int64_t entry) {
 
 /* Into the L1 cache. Without the empty asm, GCC deletes a loop that does nothing but prefetch. */
 ROW_INLINE void prefetch_bytes(const char *at, int64_t bytes) {
+#pragma GCC unroll 4
     for (int64_t line = 0; line < bytes; line += 64) {
         __builtin_prefetch(at + line);
         __asm__ __volatile__("");
@@ -183,7 +184,7 @@ ROW_INLINE double squares_packed(const float *row, int64_t count) {
 ROW_INLINE void descend_as(int format, char *row, const float *gradient, int64_t count, float kept,
                            float rate, float scale) {
     int64_t i = 0;
-#pragma GCC unroll 2
+#pragma GCC unroll 8
     for (; i + PACK <= count; i += PACK) {
         Pack scaled = *(const Pack *)(gradient + i) * scale;
         write_pack(format, row, i, read_pack(format, row, i) * kept - rate * scaled);

@@ -108,3 +108,23 @@ def test_a_step_on_bags_never_holds_a_row_for_each_id(dtype):
     tracemalloc.stop()
     assert peak < ids.size * 256 * 4 / 5
     assert (table < 1).all()
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("width", [8, 32, 50, 64, 128, 1024])
+def test_row_adagrad_on_bags_of_every_width(dtype, width):
+    rng, height = np.random.default_rng(0), 300_000 // width
+    table, ids = (
+        NUMPY.array(rng.normal(size=(height, width)), dtype),
+        rng.integers(height, size=(90, 9)),
+    )
+    g = rng.normal(size=(90, width)).astype("f4") * (np.arange(90)[:, None] % 7 != 0)
+    dense = np.zeros(table.shape)
+    np.add.at(dense, ids, g[:, None])
+    squares = np.mean(dense**2, axis=1, keepdims=True)
+    expected = host(table) * np.where(squares, 0.5, 1) - dense / (np.sqrt(squares) + 1e-10)
+    opt = ga.RowAdagrad(table, lr=1, decay=0.5)
+    opt.step(ga.grad(lambda t: np.sum(ga.embedding_bag(t, ids, mode="sum") * g))(table))
+    assert_close(table, expected, TOLERANCE[dtype], TOLERANCE[dtype])
+    assert_close(opt.accumulator("x"), squares[:, 0], 1e-6)

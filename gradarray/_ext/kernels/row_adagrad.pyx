@@ -10,6 +10,18 @@ include "rows.pxi"
 include "scaling.pxi"
 
 
+cdef extern from "plain_rows.h" nogil:
+    ctypedef struct PlainRows:
+        char* table
+        float* accumulator
+        int64_t stride, width, ahead
+        int format, gradient_format
+        const int64_t* rows
+        const int64_t* starts
+        Entries entries
+        double lr, eps, decay, scale
+    void update_plain_groups(const PlainRows* job, int64_t first, int64_t end, float* buffers)
+
 cdef enum:
     ROWS_AT_ONCE = 4
 
@@ -93,56 +105,28 @@ cdef inline bint is_plain(const Job* job) noexcept nogil:
         job.gradient.rows != NULL and PACK <= job.table.row.size <= TILE
         and job.bias.height == job.mask.height == job.row_sq.height == 0
         and job.table.packed and job.gradient.values.packed and job.scale.on_load == 1
-        and is_direct(&job.accumulator.row, <float*>NULL)
+        and is_direct(&job.accumulator.row, <float*>NULL) and job.accumulator.stride == 4
         and not (job.stochastic and job.table.row.itemsize == 2)
     )
 
 
 cdef void update_plain_rows(const Job* job, int64_t block, float* buffers) noexcept nogil:
-    """The usual case, sparse contiguous rows with no options, in few instructions.
-
-    The fewer there are for each row, the more rows the processor has in flight from memory. A row
-    is moved some rows after it was measured, when its root and division have ended.
-    """
-    cdef Table table = job.table, accumulator = job.accumulator
-    cdef Entries entries = job.gradient.entries
-    cdef const int64_t* rows = job.gradient.rows
-    cdef const int64_t* starts = job.gradient.starts
-    cdef int64_t group, slot, width = table.row.size
-    cdef int64_t first = block * rows_per_block(width)
-    cdef int64_t end = min(first + rows_per_block(width), job.gradient.groups)
-    cdef double weight = job.scale.in_loop * job.scale.in_loop / width, total
-    cdef double gains[ROWS_AT_ONCE]
-    cdef float rates[ROWS_AT_ONCE]
-    cdef float* stored
-    cdef int64_t ahead = rows_ahead(&table) // 3
-    if ahead:
+    cdef const RowGradient* gradient = &job.gradient
+    cdef int64_t per_block = rows_per_block(job.table.row.size), first = block * per_block
+    cdef int64_t end = min(first + per_block, gradient.groups)
+    cdef PlainRows plain
+    plain.table, plain.accumulator = job.table.row.data, <float*>job.accumulator.row.data
+    plain.stride, plain.width = job.table.stride, job.table.row.size
+    plain.format, plain.gradient_format = job.table.row.kind, gradient.values.row.kind
+    plain.lr, plain.eps, plain.decay, plain.scale = job.lr, job.eps, job.decay, job.scale.in_loop
+    plain.rows, plain.starts, plain.entries = gradient.rows, gradient.starts, gradient.entries
+    plain.ahead = rows_ahead(&job.table) // 3
+    if plain.ahead:
         # The table's rows push even a small gradient out of the cache.
-        entries.ahead = max(entries.ahead, <int64_t>FAR_AHEAD)
-    entries = block_of_entries(&job.gradient.values, &entries, starts[first], starts[end])
-    for group in range(first, min(first + 2 * ahead, end)):
-        ga_prefetch(row_at(&accumulator, rows[group]))
-    for group in range(first, min(first + ahead, end)):
-        prefetch_bytes(row_at(&table, rows[group]), table.prefetched)
-    for group in range(first, end + ROWS_AT_ONCE):
-        slot = <uint64_t>group % ROWS_AT_ONCE
-        if ahead and group + ahead < end:
-            ga_prefetch(row_at(&accumulator, rows[min(group + 2 * ahead, end - 1)]))
-            prefetch_bytes(row_at(&table, rows[group + ahead]), table.prefetched)
-        if group >= first + ROWS_AT_ONCE and gains[slot] != 0:
-            descend_packed(table.row.kind, row_at(&table, rows[group - ROWS_AT_ONCE]),
-                           buffers + slot * width, width, <float>job.decay, rates[slot],
-                           <float>job.scale.in_loop)
-        if group >= end:
-            continue
-        sum_packed_entries(job.gradient.values.row.kind, &entries, starts[group], starts[group + 1],
-                           0, width, buffers + slot * width)
-        gains[slot] = squares_packed(buffers + slot * width, width) * weight
-        if gains[slot] != 0:
-            stored = <float*>row_at(&accumulator, rows[group])
-            total = stored[0] + gains[slot]
-            stored[0] = <float>total
-            rates[slot] = <float>(job.lr / (sqrt(total) + job.eps))
+        plain.entries.ahead = max(plain.entries.ahead, <int64_t>FAR_AHEAD)
+    plain.entries = block_of_entries(&gradient.values, &plain.entries, plain.starts[first],
+                                     plain.starts[end])
+    update_plain_groups(&plain, first, end, buffers)
 
 
 cdef void update_rows(const Job* job, int64_t block, real* buffers) noexcept nogil:

@@ -12,7 +12,6 @@ cdef extern from "row_loops.h" nogil:
     void sum_packed_entries(int format, const Entries* entries, int64_t first, int64_t end,
                             int64_t start, int64_t count, float* out)
     float dot_packed(int format, const char* row, const float* other, int64_t count)
-    double squares_packed(const float* row, int64_t count)
     void descend_packed(int format, char* row, const float* gradient, int64_t count, float kept,
                         float rate, float scale)
 
