@@ -22,11 +22,9 @@ cdef class Times(Pull):
 cdef class ThroughTanh(Pull):
     cdef pull(self, g):
         lost = multiply(g, self.kept)
-        if cnp.PyArray_CheckExact(lost) and not is_short(lost):
+        if cnp.PyArray_CheckExact(lost):
             return subtract(g, operator.imul(lost, self.kept), out=lost)
-        lost = multiply(lost, self.kept)
-        rest = short_result(DIFFERENCE, g, lost)
-        return g - lost if rest is None else rest
+        return g - lost * self.kept
 
 
 @cython.final

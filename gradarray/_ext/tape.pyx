@@ -21,7 +21,7 @@ cdef extern from "Python.h":
     bint PyObject_GC_IsTracked(object)
     void PyObject_GC_UnTrack(void*)
 
-include "small_arrays.pxi"
+include "numpy_values.pxi"
 include "pulls.pxi"
 
 # The values of `Memory` and `Flow`.
@@ -370,8 +370,6 @@ cdef class Sum:
             self.value, self.owned = self.value + part, False
         elif isinstance(part, Recorded):
             self.value, self.owned = part + self.value, False
-        elif (short := short_result(SUM, self.value, part)) is not None:
-            self.value, self.owned = short, True
         elif differ_in_batches(self.value, part):
             # A library may refuse `plain + batched`.
             first, second = (part, self.value) if batches_of(part) else (self.value, part)
