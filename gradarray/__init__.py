@@ -85,6 +85,7 @@ if _typing.TYPE_CHECKING:
     from ._solvers import Result as Result
     from ._solvers import StopReason as StopReason
     from ._solvers import minimize as minimize
+    from ._solvers import standard_errors as standard_errors
 else:
     _LAZY = {
         "_autodiff": """Tape array_namespace check_grads cross_entropy custom_vjp embedding
@@ -113,7 +114,7 @@ else:
         "_optim.rprop": "Rprop",
         "_optim.sgd": "SGD",
         "_optim.step": "StepInfo",
-        "_solvers": "LBFGS Result StopReason minimize",
+        "_solvers": "LBFGS Result StopReason minimize standard_errors",
     }
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names.split()}
     __all__ = sorted(

@@ -9,15 +9,16 @@ from .._arrays import Array, library_of, scalars, work_dtype
 from .._containers.sparse import SparseRows, check_float
 from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import InvalidArgumentError, NotDifferentiableError
+from .._ext.arguments import leaves
 from .._ext.tape import Deferred
 from . import ops
 from .backward import Total
-from .batching.core import union
+from .batching.core import holds_batched, union
 from .graph import Edges, Flow, Memory, Node, batched_kind
 from .linearity import checked_linear
 from .primitive import record, value_at
 from .rules.lookup import Rows, checked_ids
-from .traced import Traced, is_float, library_for, map_parts, map_traced, plain
+from .traced import Traced, holds_traced, is_float, library_for, map_parts, map_traced, plain
 from .transforms import as_gradient
 from .unchanged import Fingerprint, Kept, protected
 
@@ -92,7 +93,7 @@ class custom_vjp:
             args = bound.args
         traced = {n: x for n, x in _by_position(args).items() if type(x) is Traced}
         if not traced:
-            return self._fun(*args)
+            return _at_once_or_in_turn(self._fun, *args)
         if self._passes is None:
             raise NotDifferentiableError(f"{self._name} has no derivative rule; call its defvjp")
         if any(int(name.partition(".")[0]) in self._constant for name in traced):
@@ -115,7 +116,9 @@ class custom_vjp:
 
         traced_in = {int(name.partition(".")[0]) for name in nodes}
         lent = map_leaves(lend, {position: args[position] for position in traced_in})
-        returned = fwd(*(lent.get(position, arg) for position, arg in enumerate(args)))
+        returned = _at_once_or_in_turn(
+            fwd, *(lent.get(position, arg) for position, arg in enumerate(args))
+        )
         if not (isinstance(returned, tuple) and len(returned) == 2):
             raise InvalidArgumentError(f"the fwd of {self._name} must return (result, residuals)")
         result, residuals = returned
@@ -123,6 +126,10 @@ class custom_vjp:
             raise NotDifferentiableError(
                 f"{self._name} uses a traced array from an enclosing scope; pass it as an argument"
             )
+        # Under vmap, bwd runs for each example, so each needs a result of its own.
+        batches = union(map(plain, leaves((args, returned))))
+        if batches:
+            result = map_leaves(lambda _, y: ops.varying(y, batches) if is_float(y) else y, result)
         # The passes may use buffers of their own, and the caller may reuse its arrays.
         result = map_parts(lambda part: protected(part, fingerprints), result)
         kept = Kept(([args[position] for position in self._constant], residuals), fingerprints)
@@ -138,7 +145,7 @@ class custom_vjp:
                 return ops.astype(ops.conjugate(parts[name]), y.dtype)
 
             constants, residuals = kept.as_it_was()
-            given = bwd(*constants, residuals, map_leaves(cotangent, result))
+            given = _at_once_or_in_turn(bwd, *constants, residuals, map_leaves(cotangent, result))
             if not (isinstance(given, tuple | list) and len(given) == len(varying)):
                 raise InvalidArgumentError(
                     f"the bwd of {self._name} must return a tuple of {len(varying)} gradients"
@@ -161,10 +168,9 @@ class custom_vjp:
         # The results' gradients gather at one node, and the arguments' fan out from another.
         kind, borrowed = next(iter(nodes.values())).kind, Memory.BORROWED
         edges: Edges = [(node, functools.partial(_part, name)) for name, node in nodes.items()]
-        # Under vmap, an argument that the examples share gets a gradient from each.
-        batches = union(map(plain, named_leaves(result).values()))
         if batches:
-            edges = ops.across_batches(level, batched_kind(kind, batches), edges)
+            kind = batched_kind(kind, batches)
+            edges = ops.across_batches(level, kind, edges)
         spokes = Node(level, kind, (), edges, borrowed, Flow.MIXED)
         hub = Node(level, kind, (), [(spokes, pull_all)], borrowed, Flow.MIXED)
         hub.fingerprints = fingerprints
@@ -177,6 +183,19 @@ class custom_vjp:
             lambda _, y: ops.positive(y) if type(y) in (float, complex) else y, result
         )
         return map_leaves(output, result)
+
+
+def _at_once_or_in_turn(function: Callable[..., Any], *args: Any) -> Any:
+    """The user's passes may call any code. Under vmap, what cannot take a batch gets a loop."""
+    if not holds_batched(args) or holds_traced(leaves(args)):
+        return function(*args)
+    from .batching.calls import looped
+
+    try:
+        return function(*args)
+    except Exception:
+        # A true error is raised again by the first example.
+        return looped(function, *args)
 
 
 def _own(label: str, gradient: Any, like: Array, sparse: bool) -> Array | Rows:

@@ -15,7 +15,7 @@ import numpy as np
 from .._arrays import Array, Library, find_library
 from .._ext.tape import Structured
 from .._program.active import example_of
-from .batching.core import unwrap
+from .batching.core import Batch, unwrap
 from .graph import Node
 from .reach import Relay
 from .traced import Traced
@@ -55,6 +55,9 @@ class Summary:
             elif isinstance(value, Summarised):
                 tokens.append(value.summary._hash)
                 self._digests += value.summary._digests
+            elif type(value) is Batch:
+                # Each call of vmap has a level of its own.
+                tokens.append(value.size)
             elif isinstance(value, tuple):
                 stack += value
             elif id(value) not in seen:

@@ -242,6 +242,8 @@ def grad(
         12.0
     """
     both = value_and_grad(f, has_aux, argnums=argnums)
+    if compiled := derived(f, grad, has_aux, argnums=argnums):
+        return compiled
 
     @functools.wraps(f, updated=())
     def differentiated(x: Parameters | Tree, /, *args: Any, **kwargs: Any) -> Tree:

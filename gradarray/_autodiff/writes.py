@@ -14,6 +14,7 @@ from .._arrays import Array, Layout, Library, dtype_name
 from .._errors import InvalidArgumentError
 from .._ext.tape import StorageFields
 from . import ops
+from .batching.core import is_batched
 from .graph import Flow, Memory, Node
 from .rules.helpers import arange_like, identity
 from .rules.scatter import WHOLE, Index, Positions, Window, extract, write_at
@@ -280,7 +281,18 @@ def _last_writes(places: Array, values: Any) -> tuple[Positions, Any]:
     if places.shape[0] > 1:
         order = ops.argsort(places)
         ranked = ops.take(places, order)
+        if is_batched(places):
+            return Positions(places), _as_last(values, order, ranked, places)
         last = order[ranked != ops.concat([ranked[1:], ranked[:1] - 1])]
         places = ops.take(places, last)
         values = values if type(values) in (int, float, bool) else values[last]
     return Positions(places), values
+
+
+def _as_last(values: Any, order: Array, ranked: Array, places: Array) -> Any:
+    """Under vmap no write can be left out. So each writes the last value, without its gradient."""
+    if type(values) in (int, float, bool):
+        return values
+    last = ops.take(order, ops.searchsorted(ranked, places, side="right") - 1)
+    is_last = last == arange_like(last.shape[0], last)
+    return ops.where(is_last, values, ops.take(plain(values), last))

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from .._arrays import Library, library_of
+from .._autodiff.batching.core import unwrap
 from .._autodiff.traced import Traced, plain
 from .._errors import ImpureFunctionError
 from .._ext.arguments import Leaf, filled
@@ -58,12 +59,10 @@ class Source:
         def on_return(result: Any) -> None:
             nonlocal seen
             template, leaves, _ = taken_apart(result)
-            values = list(map(plain, leaves))
-            if all(isinstance(x, StandInBase) or not _is_wrapper(x) for x in values):
-                seen = True
-                look(filled(template, values))
-                if stop:
-                    raise _Enough
+            seen = True
+            look(filled(template, [unwrap(plain(x)) for x in leaves]))
+            if stop:
+                raise _Enough
 
         token = _on_return.set((self, on_return))
         try:
@@ -81,11 +80,6 @@ class Source:
             f"jit cannot compile {self.name}: {cause}. Draw random numbers and keep counters "
             "outside the function, and pass them in as arrays or floats"
         )
-
-
-def _is_wrapper(value: Any) -> bool:
-    """Whether another transform has wrapped it, as `vmap` does."""
-    return is_example(value) and not type(value).__module__.startswith(("numpy", "torch"))
 
 
 class Call(NamedTuple):

@@ -26,6 +26,10 @@ class Wrapper:
 
     __slots__ = ()
 
+    def _read_from(self, x: Any, index: Any) -> Any:
+        """`x[index]`, for an index that this is a part of."""
+        raise NotImplementedError
+
 
 class StandInBase:
     """The fields of a stand-in for an array or a Python float."""

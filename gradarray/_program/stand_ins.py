@@ -15,7 +15,7 @@ import numpy as np
 
 from .._arrays import NUMPY, find_library, library_of
 from .._ext.arguments import leaves, map_leaves
-from .active import NotRecordable, StandInBase, active, example_of, is_sparse_product
+from .active import NotRecordable, StandInBase, Wrapper, active, example_of, is_sparse_product
 from .lowering import has_lowering
 from .storage import is_example
 
@@ -217,6 +217,9 @@ class StandIn(StandInBase):
         return bool(call("contains", operator.contains, self, value))
 
     def __getitem__(self, index: Any) -> Any:
+        for item in leaves(index):
+            if isinstance(item, Wrapper):
+                return item._read_from(self, index)
         return call("getitem", operator.getitem, self, index)
 
     def __setitem__(self, index: Any, values: Any) -> None:

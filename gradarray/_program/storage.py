@@ -55,7 +55,7 @@ def geometry_of(example: Any) -> Geometry:
     library = library_of_example(example)
     if library is NUMPY and library.is_scalar(example):
         return Geometry(0, *_numpy_layout((), (), example.dtype, 0))
-    if library.name == "torch" and _is_plain_tensor(example):
+    if library.name == "torch" and not library.batches and _is_plain_tensor(example):
         dtype = library.dtype_name(example.dtype)
         return Geometry(example.data_ptr(), *_layout(tuple(example.shape), example.stride(), dtype))
     raise NotRecordable(f"it uses a {kind.__name__} that is not a plain array in CPU memory")

@@ -3,5 +3,6 @@
 from .lbfgs.optimizer import LBFGS
 from .minimizer import minimize
 from .result import Result, StopReason
+from .standard_errors import standard_errors
 
-__all__ = ["LBFGS", "Result", "StopReason", "minimize"]
+__all__ = ["LBFGS", "Result", "StopReason", "minimize", "standard_errors"]

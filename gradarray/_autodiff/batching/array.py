@@ -182,6 +182,9 @@ class Batched(BatchedBase):
     def __getitem__(self, index: Any) -> Array:
         return indexing.getitem(self, index)
 
+    def _read_from(self, x: Array, index: Any) -> Array:
+        return indexing.getitem(x, index)
+
     def __setitem__(self, index: Any, values: Any) -> None:
         if type(values) is Traced:
             values = values._surrendered("writing into a plain array", "use stack or where")

@@ -63,6 +63,14 @@ def leave(x: Array, batch: Batch) -> Array:
     return ops.broadcast_to(x, (batch.size, *x.shape))
 
 
+def varying(x: Array, batches: Batches) -> Array:
+    """The same values, with a copy for each example of these batches."""
+    for batch in batches:
+        if batch not in batches_of(plain(x)):
+            x = enter(ops.copy_of(leave(x, batch)), batch=batch)
+    return x
+
+
 def across_batches(level: float, kind: Kind, edges: Edges, computes: bool = False) -> Edges:
     """The edges of a batched node.
 

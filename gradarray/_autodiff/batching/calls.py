@@ -212,8 +212,11 @@ def looped(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Call the function on each example, and stack the results."""
     found = leaves((args, kwargs))
     batches, shape = union(found), sizes(union(found))
+    if not batches:
+        args, kwargs = map_leaves(unwrap, (args, kwargs))
+        return function(*args, **kwargs)
     library = next(filter(is_batched, found))._library.real
-    kinds = [(is_batched(x), is_batched(x) and x._library.is_scalar(x)) for x in found]
+    kinds = [(bool(batches_of(x)), is_batched(x) and x._library.is_scalar(x)) for x in found]
     template = map_leaves(lambda _: 0, (args, kwargs))
     if 0 in shape:
         raise InvalidArgumentError("under vmap, this call has no rule for an empty batch")
@@ -236,7 +239,7 @@ def looped(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 
     # Under jit, the whole loop is one call.
     result = opaque()(for_each_example)(
-        [expanded(x, batches) if is_batched(x) else x for x in found]
+        [expanded(x, batches) if batches_of(x) else unwrap(x) for x in found]
     )
     return map_leaves(lambda y: wrap(unwrap(y), batches) if find_library(y) else y, result)
 
@@ -251,6 +254,8 @@ def _read_only(x: Any) -> Any:
 
 def _stacked(parts: tuple[Any, ...], shape: tuple[int, ...], real: Library) -> Any:
     first = parts[0]
+    if type(first) is int and len(set(parts)) == 1:
+        return first  # which may be an axis or a length
     if isinstance(first, int | float | complex) and not isinstance(first, np.generic):
         values = np.reshape(parts, shape)
         return real.asarray(values, values.dtype.name, None)

@@ -44,4 +44,4 @@ from ..rules.reductions import sum_over
 from ..rules.scatter import copy_of, extract
 from ..rules.selections import masked
 from ..writes import overwrite
-from ..batching.boundary import across_batches, enter, folded, leave
+from ..batching.boundary import across_batches, enter, folded, leave, varying

@@ -28,7 +28,7 @@ def _window(starts: Any, sizes: Any) -> tuple[Any, ...]:
 
 def _by_shifts(a: Array, b: Array, ndim: int, full: bool) -> Array:
     """One pass for each element of the kernel, or of the result if that is smaller."""
-    library, axes = library_for(a), tuple(range(-ndim, 0))
+    library, axes = library_for(a, b), tuple(range(-ndim, 0))
     if full:
         a, b = sorted([a, b], key=lambda x: -math.prod(x.shape[-ndim:]))
     sizes, kernel = a.shape[-ndim:], b.shape[-ndim:]
