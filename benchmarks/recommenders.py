@@ -47,8 +47,10 @@ def bags_loss(tables, ids, head):
     return np.sum(np.concatenate(bags, axis=1) @ head)
 
 
-def bags_step(batch, head, dtype=np.float32):
-    return training_step(bags_loss, [new_table(HEIGHT, dtype) for _ in range(TABLES)], batch, head)
+def bags_step(batch, head, dtype=np.float32, compile=ga.jit):
+    return training_step(
+        compile(bags_loss), [new_table(HEIGHT, dtype) for _ in range(TABLES)], batch, head
+    )
 
 
 def fbgemm_step(batch, head):
@@ -69,6 +71,7 @@ def many_tables():
     head = rng.standard_normal(TABLES * WIDTH, np.float32)
     contenders = {
         "gradarray": bags_step(batch, head),
+        "gradarray without jit": bags_step(batch, head, compile=lambda loss: loss),
         "FBGEMM forward and backward": fbgemm_step(batch, head),
         "gradarray, float16 tables": bags_step(batch, head, np.float16),
         "gradarray, bfloat16 tables": bags_step(batch, head, ml_dtypes.bfloat16),
@@ -128,7 +131,8 @@ def implicit_bpr_seconds(triples=100 * TRIPLES, epochs=10):
 def bpr():
     batch = bpr_batch()
     contenders = {
-        "gradarray": training_step(bpr_loss, bpr_params(), batch),
+        "gradarray": training_step(ga.jit(bpr_loss), bpr_params(), batch),
+        "gradarray without jit": training_step(bpr_loss, bpr_params(), batch),
         "eager torch, sparse Adagrad": torch_bpr_step(batch),
     }
     seconds = medians(contenders, calls=50, before=batch.refresh) | implicit_bpr_seconds()

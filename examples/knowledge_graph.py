@@ -88,6 +88,7 @@ def query(heads, relations):
     return ga.array_namespace(heads).concat([a * c - b * d, a * d + b * c], axis=1)
 
 
+@ga.jit
 def loss(tables, batch, negatives, n3):
     xp = ga.array_namespace(tables["entities"])
     heads = ga.embedding(tables["entities"], batch[:, 0])

@@ -39,6 +39,7 @@ def encode(text, min_count):
     return vocabulary, np.array([id_of[word] for word in words if word in id_of])
 
 
+@ga.jit
 def loss(tables, centres, contexts, negatives):
     xp = ga.array_namespace(tables["words"])
     words = ga.embedding(tables["words"], centres)
@@ -46,6 +47,18 @@ def loss(tables, centres, contexts, negatives):
     noise = words @ ga.embedding(tables["contexts"], negatives).T
     noise_weight = NEGATIVES_PER_PAIR / SHARED_NEGATIVES
     return (xp.sum(ga.softplus(-real)) + noise_weight * xp.sum(ga.softplus(noise))) / BATCH
+
+
+def batches(text, noise, rng):
+    """One epoch of `(centres, contexts, negatives)`. Drawing many at once is quicker."""
+    steps = len(text) * WINDOW // BATCH + 1 if len(text) else 0
+    offsets = np.delete(np.arange(-WINDOW, WINDOW + 1), WINDOW)
+    for done in range(0, steps, 100):
+        count = min(steps - done, 100)
+        centres = rng.integers(len(text), size=(count, BATCH))
+        contexts = centres + rng.choice(offsets, centres.shape)
+        negatives = np.searchsorted(noise, rng.random((count, SHARED_NEGATIVES)) * noise[-1])
+        yield from zip(text[centres], text.take(contexts, mode="wrap"), negatives, strict=True)
 
 
 def train(ids, xp, width, epochs, lr):
@@ -61,15 +74,11 @@ def train(ids, xp, width, epochs, lr):
     noise = np.cumsum(counts**0.75)
 
     for _ in (progress := trange(epochs, unit="epoch")):
-        text = ids[rng.random(len(ids)) < keep[ids]]
-        for _ in range(len(text) * WINDOW // BATCH + 1 if len(text) else 0):
-            centres = rng.integers(len(text), size=BATCH)
-            offsets = rng.integers(1, WINDOW + 1, BATCH) * rng.choice([-1, 1], BATCH)
-            negatives = np.searchsorted(noise, rng.random(SHARED_NEGATIVES) * noise[-1])
-            batch = text[centres], text[(centres + offsets) % len(text)], negatives
+        value = np.nan
+        for batch in batches(ids[rng.random(len(ids)) < keep[ids]], noise, rng):
             value, grads = value_and_grad(tables, *map(xp.asarray, batch))
             opt.step(grads)  # the gradients are SparseRows, so only those rows are touched
-            progress.set_postfix(loss=f"{float(value):.3f}", refresh=False)
+        progress.set_postfix(loss=f"{float(value):.3f}", refresh=False)
     return np.asarray(tables["words"])
 
 

@@ -39,6 +39,12 @@ def _map_layout(*layouts: tuple[Shape, Shape]) -> tuple[Shape, Shape, Shape, lis
     distinct = broadcast_shapes(*[view.shape for view in operands])
     like = next((view.strides for view in operands if view.shape == distinct), None)
     strides = dense_strides(distinct, like)
+    # A short innermost axis, as of points' coordinates, changes places with a long one.
+    inner = sorted((a for a, stride in enumerate(strides) if stride), key=strides.__getitem__)
+    if len(inner) > 2 and distinct[inner[0]] < 8 and distinct[inner[1]] >= 64:
+        order = list(strides)
+        order[inner[0]], order[inner[1]] = order[inner[1]], order[inner[0]]
+        strides = dense_strides(distinct, tuple(order))
     return shape, distinct, strides, [view.strides for view in operands]
 
 
@@ -86,12 +92,21 @@ class Builder:
         result = self._computed.get(key)
         if result is None:
             result = View(Buffer(math.prod(distinct), dtype), 0, distinct, strides)
+            if len(distinct) > 2:
+                operands = tuple(self._turned_for(result, view) for view in operands)
             self.emit(name, result, *operands)
-            if not any(view.buffer.is_mutable for view in operands):
+            if not any(view.buffer.is_mutable for view in key[2]):
                 self._computed[key] = result
                 if name == "multiply":
                     result.buffer.factors = strides, operands
         return result if shape == distinct else View(result.buffer, 0, shape, strides)
+
+    def _turned_for(self, result: View, x: View) -> View:
+        """An operand that is read many times is first laid out as the result is."""
+        small, inner = x.without_repeats(), result.strides.index(1) if 1 in result.strides else 0
+        if x.strides[inner] in (0, 1) or x.shape[inner] < 64 or 16 * small.size > result.size:
+            return x
+        return self.copy(small, result.strides).broadcast_to(x.shape)
 
     def cast(self, x: View | float, dtype: str) -> View:
         if not isinstance(x, View):
@@ -141,7 +156,7 @@ class Builder:
         key = name, shape, operands
         result = self._computed.get(key)
         if result is None:
-            result = new_view(shape, first.dtype)
+            result = new_view(shape, first.dtype, first.strides if all(first.strides) else None)
             self.emit(name, result.broadcast_to(first.shape), *operands)
             if not any(view.buffer.is_mutable for view in operands):
                 self._computed[key] = result
@@ -158,6 +173,11 @@ class Builder:
 
     def reshape(self, x: View, shape: Shape) -> View:
         """The elements in C order."""
+        long, wanted = ([a for a, size in enumerate(s) if size != 1] for s in (x.shape, shape))
+        if [x.shape[axis] for axis in long] == [shape[axis] for axis in wanted]:
+            return x.with_axes(
+                dict(zip(wanted, long, strict=True)).get(a) for a in range(len(shape))
+            )
         dense = new_view(x.shape, x.dtype)
         source = x if x.strides == dense.strides else self.copy(x)
         return source._replace(shape=shape, strides=new_view(shape, x.dtype).strides)

@@ -10,8 +10,9 @@ from .operations import IDENTITIES, SCATTERS, Buffer, Operation, View
 
 # An operation on fewer elements does not start a stage of its own.
 SMALLEST_TILED = 4096
-# Each chunk of rows has its own copy of a reduction over the rows, so that must be small.
-LARGEST_PARTIAL = 16384
+# A product needs no tiles to stay in the cache, and with fewer terms no threads either.
+_SMALLEST_PRODUCT = 2**20
+_LARGEST_PARTIAL = 16384
 # An operation moves past at most this many stages, so values live about as long as they would
 # in the order written.
 _OPEN_STAGES = 8
@@ -93,7 +94,9 @@ def _row_axes(operation: Operation) -> list[int]:
     """The axes along which it can be split, the best one first."""
     views = (*operation.results, *operation.operands)
     shape, first = views[0].shape, views[0]
-    splits_reduction = operation.name not in IDENTITIES or first.buffer.size <= LARGEST_PARTIAL
+    # Each chunk of rows has its own copy of a reduction over the rows, which has to repay that.
+    kept = first.buffer.size if operation.name in IDENTITIES else 0
+    splits_reduction = kept <= 256 or (kept <= _LARGEST_PARTIAL and first.size >= 128 * kept)
     axes = [
         a for a, size in enumerate(shape) if size > 1 and (first.strides[a] or splits_reduction)
     ]
@@ -138,6 +141,8 @@ def _place(operation: Operation, stages: list[Stage], after: int) -> Stage:
     if operation.detail is None and operation.name not in SCATTERS:
         first = (operation.results or operation.operands)[0]
         is_large = first.size >= SMALLEST_TILED
+        if is_large and is_matrix_product(operation):
+            is_large = first.buffer.size >= 2 * SMALLEST_TILED or first.size >= _SMALLEST_PRODUCT
         tiled = [s for s in candidates if s.rows and (is_large or s.position == after)]
         axes = _row_axes(operation) if is_large or tiled else []
         for stage in reversed(tiled):

@@ -60,7 +60,7 @@ _SYNONYMS = {
     "not_equal": "ne",
     "pow": "power",
     "remainder": "mod",
-    "reshape": "ravel flatten contiguous",
+    "reshape": "ravel flatten contiguous expand_dims squeeze atleast_1d",
     "round": "rint",
     "sigmoid": "expit",
     "subtract": "sub",
@@ -190,6 +190,50 @@ def _reduction(name: str, default_axis: int | None = None, mean: bool = False) -
     return lower
 
 
+def _variance(
+    call: Call,
+    x: View,
+    /,
+    axis: Any = None,
+    *,
+    correction: Any = None,
+    ddof: Any = None,
+    keepdims: Any = None,
+) -> View:
+    lost = correction if ddof is None else ddof
+    if lost is None and call.library.dialect != "torch":
+        lost = 0
+    if not isinstance(lost, int | float):
+        raise Unsupported
+    builder, axes, x = call.builder, _axes(call, x, axis), call.builder.cast(x, call.dtype)
+    count = math.prod(x.shape[one] for one in axes)
+    deviations = _apply(
+        call, "subtract", x, _apply(call, "divide", builder.reduce("sum", axes, x), count)
+    )
+    squares = builder.reduce("dot", axes, deviations, deviations)
+    return builder.reshape(_apply(call, "divide", squares, max(count - lost, 0)), call.shape)
+
+
+def _deviation(
+    call: Call,
+    x: View,
+    /,
+    axis: Any = None,
+    *,
+    correction: Any = None,
+    ddof: Any = None,
+    keepdims: Any = None,
+) -> View:
+    return _apply(call, "sqrt", _variance(call, x, axis, correction=correction, ddof=ddof))
+
+
+def _filled(
+    call: Call, _: Any, /, fill_value: Operand, dtype: Any = None, *, device: Any = None
+) -> View:
+    _checked(fill_value)
+    return call.builder.cast(fill_value, call.dtype)
+
+
 def _contraction(call: Call, x: View, y: View, axis: int) -> View:
     builder, shape = call.builder, broadcast_shapes(x.shape, y.shape)
     x, y = (builder.cast(view, call.dtype).broadcast_to(shape) for view in (x, y))
@@ -250,9 +294,11 @@ def _roll(call: Call, x: View, /, shift: Any, axis: Any = None) -> View:
     return x
 
 
-def _reshape(call: Call, x: View, /, *args: Any, shape: Any = None, copy: Any = None) -> View:
-    if any(isinstance(argument, str) for argument in args):
-        raise Unsupported  # an order
+def _reshape(
+    call: Call, x: View, /, *args: Any, shape: Any = None, axis: Any = None, copy: Any = None
+) -> View:
+    if not isinstance(x, View) or any(isinstance(argument, str) for argument in args):
+        raise Unsupported  # a list, or an order
     return call.builder.reshape(x, call.shape)
 
 
@@ -298,6 +344,11 @@ LOWERINGS: dict[str, Lowering] = {
     "mean": _reduction("sum", mean=True),
     "any": _reduction("max"),
     "all": _reduction("min"),
+    "var": _variance,
+    "std": _deviation,
+    "full": _filled,
+    "full_like": _filled,
+    "broadcast_to": lambda call, x, /, shape: _astype(call, x),
     "matmul": _matmul,
     "dot": _dot,
     "vecdot": lambda call, x, y, /: _contraction(call, x, y, -1),

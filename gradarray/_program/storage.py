@@ -120,8 +120,11 @@ class Storage:
         content = self.content
         if geometry == self.root:
             return content
-        if not any(content.strides) and not content.buffer.is_mutable:
-            return content._replace(shape=geometry.shape, strides=(0,) * len(geometry.shape))
+        if content.strides != self.root.strides:
+            start = (geometry.address - self.root.address) // SIZES[geometry.dtype]
+            found = _in_terms_of(self.root[1:3], content.strides, start, geometry[1:3])
+            if found is not None:
+                return View(content.buffer, content.offset + found[0], geometry.shape, found[1])
         return self.laid_out(builder, geometry)
 
     def laid_out(self, builder: Builder, geometry: Geometry) -> View:
@@ -142,6 +145,34 @@ class Storage:
     def _copy(self, builder: Builder) -> None:
         content, self.content = self.content, view_like(self.root)
         builder.emit("copy", self.content, content)
+
+
+@functools.lru_cache(4096)
+def _in_terms_of(
+    root: tuple[Shape, Shape], strides: Shape, start: int, view: tuple[Shape, Shape]
+) -> tuple[int, Shape] | None:
+    """A view's offset and strides if the root had these strides, unless it merges their axes."""
+    if not any(strides):
+        return 0, (0,) * len(view[0])
+    axes = sorted(
+        (axis for axis in zip(root[1], root[0], strides, strict=True) if axis[0]), reverse=True
+    )
+    if start < 0 or axes[-1][0] < 0:
+        return None
+    # The range of indices that the view takes along each axis of the root.
+    ranges, offset, found = [], 0, []
+    for step, _, stride in axes:
+        index, start = divmod(start, step)
+        ranges.append([index, index])
+        offset += index * stride
+    for size, stride in zip(*view, strict=True):
+        axis = next((k for k, (step, _, _) in enumerate(axes) if stride % step == 0), None)
+        if axis is None:
+            return None
+        ranges[axis][stride > 0] += stride // axes[axis][0] * (size - 1)
+        found.append(stride // axes[axis][0] * axes[axis][2])
+    fits = all(0 <= low <= high < axis[1] for (low, high), axis in zip(ranges, axes, strict=True))
+    return (offset, tuple(found)) if fits and not start else None
 
 
 def base_of(value: Any, operands: list[StandInBase]) -> Any:

@@ -70,10 +70,16 @@ class Tiling:
         """Whether loops along the rows repay turning the arrays that come in and go out."""
         saved, turned = 0.0, dict[Buffer, int]()
         for operation, axis in steps:
-            views = _views(operation)
-            if is_matrix_product(operation) or operation.name == "gather":
-                saved -= work_of(operation) * (_run_length(views[:1], axis) >= 16)
-            saved += views[0].size * 24 / _run_length(views, axis)
+            views, size = _views(operation), _views(operation)[0].size
+            if is_matrix_product(operation):
+                # Only the result's rows have to be contiguous, and only to fill the vectors.
+                saved += size * (_run_length(views[:1], axis) < 16)
+            elif operation.name == "copy":
+                saved += size * min(24 / _run_length(views, axis), 3)
+            elif operation.name == "gather":
+                saved += size * (24 / _run_length(views[:1], axis) - 3)
+            else:
+                saved += size * (24 / _run_length(views, axis) - 24 / min(self.rows, 96))
             shared = (view for view in views if view.buffer not in self._pitches)
             turned |= {
                 v.buffer: v.without_repeats().size for v in shared if abs(v.strides[axis]) > 1
@@ -161,12 +167,15 @@ class Tiling:
             if view.strides[axis] or view is _views(operation)[0]
         )
         rows = _TILE_BYTES // max(row_bytes + widest, 1)
+        # Loops along the rows, and a product's packing, need some rows to pay for themselves.
+        fewest = 1
         if self._rows_innermost or any(is_matrix_product(step.operation) for step in steps):
             rows = max(rows, min(2 * _ROWS_UNIT, _MOST_TILE_BYTES // max(row_bytes, 1)))
+            fewest = _ROWS_UNIT if self.rows >= 4 * _ROWS_UNIT else 16
         if self._threads > 1:
-            rows = min(rows, max(self.rows // 8, _ROWS_UNIT if self.rows >= 2 * _ROWS_UNIT else 1))
+            rows = min(rows, max(self.rows // 8, fewest))
         rows = min(rows, _MOST_ROWS)
-        return min(max(rows - rows % _ROWS_UNIT or rows, 1), self.rows)
+        return min(rows - rows % _ROWS_UNIT or rows - rows % 16 or rows or 1, self.rows)
 
     def _plan_partials(
         self, over_rows: list[Operation], identity: Callable[[Operation], View]
