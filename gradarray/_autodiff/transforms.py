@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import types
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from numbers import Number
@@ -190,10 +191,31 @@ def value_and_grad(
 
 def derived(f: Any, transform: Callable[..., Any], *options: Any, **named: Any) -> Any:
     """`transform(f, ...)` as one recording if `f` is jitted, and otherwise None."""
-    if not hasattr(type(f), "_derived"):
-        return None
     named = {name: tuple(x) if type(x) is list else x for name, x in named.items()}
-    return f._derived(transform, *options, **named)
+    if hasattr(type(f), "_derived"):
+        return f._derived(transform, *options, **named)
+    if type(f) is types.MethodType:
+        f = functools.partial(f.__func__, f.__self__)
+    if type(f) is not functools.partial or not hasattr(type(f.func), "_derived"):
+        return None
+    jitted: Any = f.func
+    compiled = jitted._derived(_with_bound_arguments(transform), *options, **named)
+    return functools.partial(compiled, f.args, f.keywords)
+
+
+@functools.cache
+def _with_bound_arguments(transform: Callable[..., Any]) -> Callable[..., Any]:
+    """The same transform of a method or partial, whose bound arguments are passed first."""
+
+    @functools.wraps(transform)
+    def transformed(f: Callable[..., Any], *options: Any, **named: Any) -> Callable[..., Any]:
+        def call(bound: Any, keywords: Any, /, *args: Any, **kwargs: Any) -> Any:
+            partial = functools.partial(f, *bound, **keywords)
+            return transform(partial, *options, **named)(*args, **kwargs)
+
+        return call
+
+    return transformed
 
 
 def _in_other_arguments(f: Callable[..., Any], has_aux: bool, argnums: Any) -> Callable[..., Any]:

@@ -46,7 +46,7 @@ cdef extern from "platform.h" nogil:
 cdef enum:
     # Waking a thread costs as much as a block or two of work.
     BLOCKS_PER_THREAD = 4
-    # The last blocks end sooner than a sleeping caller could be woken.
+    # The last blocks end, and the next job often comes, sooner than a thread could be woken.
     SPINS_BEFORE_SLEEP = 4000
 
 cdef struct Pool:
@@ -100,6 +100,13 @@ cdef void claim_blocks() noexcept nogil:
 cdef void* serve(void* unused) noexcept nogil:
     pthread_mutex_lock(&pool.lock)
     while True:
+        if pool.openings == 0:
+            pthread_mutex_unlock(&pool.lock)
+            for _ in range(SPINS_BEFORE_SLEEP):
+                if ga_peek(&pool.openings):
+                    break
+                ga_pause()
+            pthread_mutex_lock(&pool.lock)
         while pool.openings == 0:
             pthread_cond_wait(&pool.offered, &pool.lock)
         pool.openings -= 1

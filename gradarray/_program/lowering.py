@@ -227,6 +227,15 @@ def _deviation(
     return _apply(call, "sqrt", _variance(call, x, axis, correction=correction, ddof=ddof))
 
 
+def _norm(call: Call, x: View, /, *, axis: Any = None, keepdims: Any = None, ord: Any = 2) -> View:
+    if not isinstance(x, View) or isinstance(ord, View) or ord not in (1, 2):
+        raise Unsupported
+    builder, axes, x = call.builder, _axes(call, x, axis), call.builder.cast(x, call.dtype)
+    if ord == 1:
+        return builder.reshape(builder.reduce("sum", axes, _apply(call, "abs", x)), call.shape)
+    return builder.reshape(_apply(call, "sqrt", builder.reduce("dot", axes, x, x)), call.shape)
+
+
 def _filled(
     call: Call, _: Any, /, fill_value: Operand, dtype: Any = None, *, device: Any = None
 ) -> View:
@@ -344,6 +353,7 @@ LOWERINGS: dict[str, Lowering] = {
     "mean": _reduction("sum", mean=True),
     "any": _reduction("max"),
     "all": _reduction("min"),
+    "linalg.vector_norm": _norm,
     "var": _variance,
     "std": _deviation,
     "full": _filled,

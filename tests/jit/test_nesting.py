@@ -1,5 +1,7 @@
 """`jit` with the other transforms, inside itself, and around the lookups."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
@@ -199,3 +201,17 @@ def test_lookups_stay_sparse_for_any_number_of_ids(name, hidden, dtype, xp):
         assert rows.values.dtype == table.dtype
         assert_close(rows.values, expected.values, 1e-2 if dtype == "float16" else 1e-5, 1e-3)
     assert recordings(fast) == 1 + hidden
+
+
+def test_the_gradient_of_a_method_or_a_partial_is_one_recording():
+    class Model:
+        @ga.jit
+        def loss(self, w, data):
+            return np.sum(w * w * data)
+
+    for data in 3 * X, 2 * X:
+        partial = functools.partial(Model.loss, None, data=data)
+        assert_close(ga.grad(partial)(X), 2 * X * data)
+    assert recordings(Model.loss) == 1
+    assert_close(ga.grad(Model().loss, argnums=1)(X, X), X * X)
+    assert recordings(Model.loss) == 2
