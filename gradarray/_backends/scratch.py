@@ -9,7 +9,7 @@ from .interface import GroupedRows
 # A block on the host fits the cache. On a device, it must be worth the launch of a kernel.
 HOST_BLOCK, DEVICE_BLOCK = 1 << 17, 1 << 23
 # The most arrays of a block's size that an update holds at once.
-_TEMPORARIES = 16
+_TEMPORARIES = 20
 # Less than this is not worth reserving: Python itself asks for memory in such amounts.
 _SMALLEST_RESERVE = 1 << 18
 

@@ -56,7 +56,9 @@ class CombinedOptimizer(Optimizer):
         return {name: current[member][name] for name, member in self._owner.items()}
 
     def _why_not_settable(self, name: str) -> str:
-        return _NO_LR if name == "lr" else super()._why_not_settable(name)
+        if name == "lr":
+            return _NO_LR
+        return f"{name} cannot be set on a combined optimizer; set hyperparameters on the members"
 
     def step(
         self,

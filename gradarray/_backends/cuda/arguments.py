@@ -69,7 +69,7 @@ def dense_job(slots: int, constants: int) -> np.dtype:
     written = " ".join(f"written{i}" for i in range(1 + slots))
     tensor = _struct(
         ("i8", "first_block size"),
-        (_POINTER, f"grad step {written}"),
+        (_POINTER, f"master grad step {written}"),
         ("i8", "stream"),
         ("i4", "param_kind grad_kind step_kind unused"),
     )

@@ -20,6 +20,7 @@
 
 struct DenseTensor {
     i64 first_block, size;
+    char *master;                            // a float32 copy of a 16-bit parameter, or null
     char *grad, *step, *written[1 + SLOTS];  // the parameter, then its state
     i64 stream;
     int param_kind, grad_kind, step_kind, unused;
@@ -39,12 +40,25 @@ struct Shared {
     Rounding rounding;
 };
 
+// Replace each value with its master copy, unless someone else has changed the parameter.
+template <int N>
+DEVICE void refresh_master(Pack<real, N> &param, DenseTensor tensor, i64 index) {
+    Pack<real, N> master = pack_at<real, N>(tensor.master, index);
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        float copy = (float)master.at[i];
+        float rounded = tensor.param_kind == FLOAT16 ? (float)Float16(copy) : (float)BFloat16(copy);
+        if (rounded == param.at[i]) param.at[i] = copy;
+    }
+}
+
 template <int N>
 DEVICE void update_pack(const Shared &shared, DenseTensor tensor, i64 index) {
     Pack<real, N> packs[1 + SLOTS];
 #pragma unroll
     for (int k = 1; k < 1 + SLOTS; k++) packs[k] = pack_at<real, N>(tensor.written[k], index);
     packs[0] = load<real, N>(tensor.written[0], tensor.param_kind, index);
+    if (tensor.master) refresh_master(packs[0], tensor, index);
     Pack<real, N> grad = shared.scale.read<N>(tensor.grad, tensor.grad_kind, index);
 #pragma unroll
     for (int i = 0; i < N; i++) {
@@ -56,6 +70,7 @@ DEVICE void update_pack(const Shared &shared, DenseTensor tensor, i64 index) {
 #pragma unroll
         for (int k = 0; k < 1 + SLOTS; k++) packs[k].at[i] = values[k];
     }
+    if (tensor.master) pack_at<real, N>(tensor.master, index) = packs[0];
     store(tensor.written[0], tensor.param_kind, index, packs[0]);
 #pragma unroll
     for (int k = 1; k < 1 + SLOTS; k++) pack_at<real, N>(tensor.written[k], index) = packs[k];
@@ -69,11 +84,11 @@ KERNEL dense_step(const DenseJob job) {
         double step = read_number(tensor.step, tensor.step_kind) + 1;
         FUNCTION_OF(VARIANT, _prologue)(job.constants, job.lr, step, nullptr, of_block.scalars);
         of_block.scale = Scale<real>::of(factor_of(job.scaling), tensor.grad_kind);
-        of_block.rounding = Rounding::of(tensor.param_kind, tensor.stream, step);
+        of_block.rounding = Rounding::of(tensor.param_kind, tensor.master ? -1 : tensor.stream, step);
     }
     __syncthreads();
     const Shared shared = of_block;
-    bool aligned = allows_packs(tensor.grad);
+    bool aligned = allows_packs(tensor.grad) && allows_packs(tensor.master);
 #pragma unroll
     for (int k = 0; k < 1 + SLOTS; k++) aligned &= allows_packs(tensor.written[k]);
     Share share = Share::of(tensor.size, tensor.first_block, aligned);

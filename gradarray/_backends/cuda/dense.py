@@ -46,7 +46,7 @@ def norm(arrays: Sequence[Array], order: float) -> Array:
 
 def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
     """Which targets the kernel can walk as flat memory. It trusts these checks with its writes."""
-    if variant_of(rule) is None or targets.numbers or not targets.is_plain:
+    if variant_of(rule) is None or targets.numbers or targets.state_streams:
         return [False] * len(grads)
     shapes, devices, dtypes = _described(targets.params)
     wanted = shapes, devices, list(map(work_dtype, dtypes))
@@ -62,6 +62,10 @@ def served(rule: Rule, targets: Targets, grads: Sequence[Array]) -> list[bool]:
             orders, dtypes, survey.dtype_names(targets.steps), strict=True
         )
     ]
+    for index, master in enumerate(targets.masters or ()):
+        if master is not None and fits[index]:
+            form = master.shape, master.device, dtype_name(master), *survey.orders([master])
+            fits[index] = form == (shapes[index], devices[index], "float32", orders[index])
     for arrays in targets.states:
         for found, expected in zip(_described(arrays), wanted, strict=True):
             if found != expected:
@@ -77,6 +81,7 @@ def update(rule: Rule, lr: float, scaling: Scaling, targets: Targets, grads: lis
     tensors = zip(
         zeros,
         _sizes(grads),
+        map(arguments.address, targets.masters) if targets.masters else zeros,
         survey.addresses(grads),
         steps,
         *map(survey.addresses, (targets.params, *targets.states)),
