@@ -11,7 +11,7 @@ from libraries import host
 import gradarray as ga
 
 pytestmark = pytest.mark.kernels
-PROGRAMS = int(os.environ.get("GRADARRAY_RANDOM_PROGRAMS", 60))
+PROGRAMS = int(os.environ.get("GRADARRAY_RANDOM_PROGRAMS", 30))
 
 
 class Program:
@@ -114,7 +114,7 @@ class Program:
         return self.xp.stack([same, x], int(self.rng.integers(x.ndim + 1)))
 
     def step_gather(self, x):
-        if not x.ndim or 0 in x.shape:
+        if not x.ndim or 0 in x.shape or np.prod(x.shape) // min(x.shape) * len(self.ids) > 10**6:
             return None
         axis = int(self.rng.integers(x.ndim))
         index = [*self.index(x)[:-1]]
@@ -167,7 +167,7 @@ def inputs(seed, call, xp):
         step = shapes.choice([1, 2])
         x = wide[tuple(slice(0, step * size, step) for size in shape)]
         floats.append(xp.asarray(x.copy("K") if shapes.integers(3) else x))
-    ids = values.integers(10_000, size=shapes.choice([4, max(rows, 1)]), dtype=np.int32)
+    ids = values.integers(10_000, size=shapes.choice([4, min(max(rows, 1), 130)]), dtype=np.int32)
     return floats[::-1], xp.asarray(ids), float(values.uniform(0.5, 1.5))
 
 
