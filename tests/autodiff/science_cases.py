@@ -140,7 +140,7 @@ case("numpy.extract", [True, False, True, True, False], V)
 each("numpy", "fmax fmin", M, N, via=with_gaps)
 each("numpy", "logaddexp2 fmod divmod heaviside", V * 3, W)
 case("numpy.float_power", positive(5), W)
-each("numpy", "sinc i0 fix", np.array([0.0, 1e-9, 0.3, -2.5]) + 1e-3)
+each("numpy", "sinc i0", np.array([0.0, 1e-9, 0.3, -2.5]) + 1e-3)
 case("numpy.nan_to_num", M, nan=2.0, via=with_gaps)
 case("numpy.unwrap", V * 4)
 

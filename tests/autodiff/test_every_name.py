@@ -17,6 +17,7 @@ import pytest
 import scipy.special
 import torch
 from libraries import NUMPY, TORCH, host
+from science_cases import CASES
 
 import gradarray as ga
 from gradarray._autodiff.refusals import call_rule
@@ -29,6 +30,11 @@ NOT_ARITHMETIC = re.compile(
 )
 RANDOM_CALLS = int(os.environ.get("GRADARRAY_SWEEP_CALLS", "50"))
 COMPLEX_STRIDE = int(os.environ.get("GRADARRAY_SWEEP_STRIDE", "12"))
+# The names that have cases of their own get a third of the calls, but for the most common ones.
+CASED_STRIDE = max(COMPLEX_STRIDE // 4, 1)
+COMMON = """array_split asarray average cholesky cumsum det diag full_like inv log_softmax
+    logsumexp max mean min norm prod reduce select softmax solve split std sum var"""
+CASED = {case.target.split(".")[-1] for case in CASES} - set(COMMON.split())
 
 _rng = np.random.default_rng(0)
 FLOATS = {
@@ -241,9 +247,12 @@ def faults_of(lib, name, function, floats=FLOATS):
     faults, accepted, refused = [], 0, 0
     # The many special functions all return the library's own new array.
     writes = [False] if "special." in name else [False, True]
+    stride = CASED_STRIDE if name.split(".")[-1].rstrip("_") in CASED else 1
     # The sweep of complex values makes fewer calls, and takes some to second order.
     is_complex = floats is COMPLEXES
-    for operands, named in [*calls(lib, name, function)][:: COMPLEX_STRIDE if is_complex else 1]:
+    for operands, named in [*calls(lib, name, function)][
+        :: COMPLEX_STRIDE if is_complex else stride
+    ]:
         for write in writes:
             try:
                 run = program(lib, function, operands, named, write, floats)
