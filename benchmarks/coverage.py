@@ -38,6 +38,7 @@ rng = np.random.default_rng(0)
 V, W = rng.uniform(0.1, 0.9, (2, 4))
 A, B = (m @ m.T + np.eye(4) for m in rng.uniform(0.1, 0.9, (2, 4, 4)))
 INDICES, MASK = np.array([2, 0, 1, 2]), np.array([True, False, True, True])
+INDICES.flags.writeable = MASK.flags.writeable = False
 
 # The inputs, and a call of f on them.
 CALLS = [
@@ -55,8 +56,13 @@ CALLS = [
     *(([V], lambda f, x, c=c: f(c, x)) for c in (2, 1.5)),
     *(([V], lambda f, x, c=c: f(*c, x)) for c in ((2, 3), (1.5, 2.5, 3.5))),
     *(([V], lambda f, x, c=c: f(x, *c)) for c in ((0.2, 0.6), (1, "constant"), (INDICES, 0))),
-    *(([A], lambda f, x, c=c: f(x, *c)) for c in ((1,), (0, 1), (False,))),
+    *(([A], lambda f, x, c=c: f(x, *c)) for c in ((1,), (0, 1), (False,), (0, -1, -2))),
     ([V], lambda f, x: f(x[None, :, None])),
+    ([V], lambda f, x: f(x * (1 + 2j) + 1j)),
+    ([V], lambda f, x: f(x[None], (2, 4))),
+    ([V], lambda f, x: f(np.arange(1, 5) / 10, x)),
+    ([V[0]], lambda f, x: f((2,), x)),
+    ([V, W, A], lambda f, *operands: f(*operands)),
 ]
 
 
@@ -105,9 +111,11 @@ def expected(name, inputs, call):
 
 def is_right(library, name, inputs, call, wanted):
     value_and_grad = LIBRARIES[library].value_and_grad
+    # Some calls write into an operand.
+    copies = [x.copy() for x in inputs]
     try:
         f, real = (find(target, f"{library}.") for target in (name, "numpy.real"))
-        value, grads = value_and_grad(lambda inputs: total(call(f, *inputs), real))(list(inputs))
+        value, grads = value_and_grad(lambda inputs: total(call(f, *inputs), real))(copies)
         pairs = zip(grads, inputs, strict=True)
         slope = sum(np.sum(np.asarray(g) * direction(x)) for g, x in pairs if g is not None)
         return np.allclose([value, slope], wanted, 1e-5, 0)

@@ -34,10 +34,7 @@ def fit(data):
     result = ga.minimize(negative_log_likelihood, dict.fromkeys(TRUTH, 0.0), args=data)
     if not result.success:
         raise SystemExit(result.message)
-    gradient = ga.grad(lambda x: negative_log_likelihood(dict(zip(TRUTH, x, strict=True)), *data))
-    _, pullback = ga.vjp(gradient, np.array([result.x[name] for name in TRUTH]))
-    covariance = np.linalg.inv([pullback(row) for row in np.eye(len(TRUTH))])
-    return result.x, dict(zip(TRUTH, np.sqrt(np.diag(covariance)), strict=True))
+    return result.x, ga.standard_errors(negative_log_likelihood, result.x, args=data)
 
 
 def plot(path, estimates, dose, treated, counts):
