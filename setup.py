@@ -18,7 +18,6 @@ FLAGS = [
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-strict-aliasing",
-    "-fwrapv",
     "-Wno-unused-function",
     "-Werror=incompatible-pointer-types",  # as it is by default from GCC 14
     "-pthread",

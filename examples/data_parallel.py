@@ -30,6 +30,7 @@ def connect():
     return MPI.COMM_WORLD, MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 
 
+@ga.jit
 def squared_error(params, words, targets):
     predictions = ga.embedding(params["emb"], words).sum(axis=1) @ params["w"]
     return ((predictions - targets) ** 2).sum() / BATCH

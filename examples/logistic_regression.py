@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 import gradarray as ga
 
 
+@ga.jit
 def loss(params, features, signs):
     """The summed log loss with a ridge penalty: scikit-learn's objective for C = 1."""
     xp = ga.array_namespace(params["weights"], features)

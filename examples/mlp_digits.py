@@ -32,6 +32,7 @@ def logits(layers, x):
     return x @ layers[-1]["w"] + layers[-1]["b"]
 
 
+@ga.jit
 def loss(layers, x, labels):
     return ga.cross_entropy(logits(layers, x), labels, label_smoothing=0.1)
 

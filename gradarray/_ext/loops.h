@@ -125,14 +125,14 @@ static inline int64 floor_divide(int64 a, int64 b) {
 #define TEST(X, T, name, cases, value) X(name, T, boolean, T, T, T, cases, value)
 #define CAST(X, from, to, value) X(to, from, to, from, from, from, 1, value)
 
-/* "greater" is "less" with its operands swapped. */
-#define NUMBER_MAPS(X, T)                                                                         \
-    BINARY(X, T, add, a + b)                                                                      \
-    BINARY(X, T, subtract, a - b)                                                                 \
-    BINARY(X, T, multiply, a * b)                                                                 \
+/* "greater" is "less" with its operands swapped. Integers wrap around, in the type W. */
+#define NUMBER_MAPS(X, T, W)                                                                      \
+    BINARY(X, T, add, (W)a + b)                                                                   \
+    BINARY(X, T, subtract, (W)a - b)                                                              \
+    BINARY(X, T, multiply, (W)a * b)                                                              \
     BINARY(X, T, maximum, LARGER(a, b))                                                           \
     BINARY(X, T, minimum, SMALLER(a, b))                                                          \
-    UNARY(X, T, negative, 1, -a)                                                                  \
+    UNARY(X, T, negative, 1, -(W)a)                                                               \
     UNARY(X, T, sign, 1, a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a)                                 \
     TEST(X, T, less, 2, a < b)                                                                    \
     TEST(X, T, less_equal, 2, a <= b)                                                             \
@@ -142,7 +142,7 @@ static inline int64 floor_divide(int64 a, int64 b) {
 #define VECTORISED(X, T, w, name) UNARY(X, T, name, 1, ga_##name##_##w(a))
 #define FROM_LIBM(X, T, f, name) UNARY(X, T, name, 0, name##f(a))
 #define FLOAT_MAPS(X, T, w, f)                                                                    \
-    NUMBER_MAPS(X, T)                                                                             \
+    NUMBER_MAPS(X, T, T)                                                                          \
     BINARY(X, T, divide, a / b)                                                                   \
     BINARY(X, T, pow, ga_pow_##w(a, b))                                                           \
     BINARY(X, T, logaddexp, ga_logaddexp_##w(a, b))                                               \
@@ -174,10 +174,10 @@ static inline int64 floor_divide(int64 a, int64 b) {
 #define NARROW(X, T) CAST(X, T, int64, a) CAST(X, int64, T, (T)a)
 /* `position` turns an index into an offset: `b` is the axis's size and `c` its stride. */
 #define MAPS(X)                                                                                   \
-    FLOAT_MAPS(X, float32, f32, f) FLOAT_MAPS(X, float64, f64, ) NUMBER_MAPS(X, int64)            \
-    UNARY(X, int64, abs, 1, a < 0 ? -a : a)                                                       \
+    FLOAT_MAPS(X, float32, f32, f) FLOAT_MAPS(X, float64, f64, ) NUMBER_MAPS(X, int64, uint64_t)  \
+    UNARY(X, int64, abs, 1, a < 0 ? -(uint64_t)a : (uint64_t)a)                                   \
     UNARY(X, int64, floor_divide, 0, (failed |= b == 0, floor_divide(a, b)))                      \
-    UNARY(X, int64, remainder, 0, (failed |= b == 0, a - floor_divide(a, b) * b))                 \
+    UNARY(X, int64, remainder, 0, (failed |= b == 0, a - floor_divide(a, b) * (uint64_t)b))       \
     UNARY(X, int64, position, 1, (failed |= (a < -b) | (a >= b),                                  \
                                   ((a < -b) | (a >= b) ? 0 : a < 0 ? a + b : a) * c))             \
     BINARY(X, boolean, logical_and, (a != 0) & (b != 0))                                          \
@@ -274,6 +274,7 @@ static int loop_guard(char *const *data, const Axis *axes) {
     }
 
 #define PLUS(a, b) ((a) + (b))
+#define WRAP(a, b) ((int64)((uint64_t)(a) + (b)))
 #define TIMES(a, b) ((a) * (b))
 #define FIRST(a, b) (a)
 #define TRUTH(a, b) ((boolean)((a) != 0))
@@ -281,7 +282,7 @@ static int loop_guard(char *const *data, const Axis *axes) {
     X(sum, T, PLUS, 0, FIRST, 0) X(dot, T, PLUS, 0, TIMES, 1) X(prod, T, TIMES, 1, FIRST, 0)      \
     X(max, T, LARGER, -INFINITY, FIRST, 0) X(min, T, SMALLER, INFINITY, FIRST, 0)
 #define REDUCTIONS(X)                                                                             \
-    FLOAT_REDUCTIONS(X, float32) FLOAT_REDUCTIONS(X, float64) X(sum, int64, PLUS, 0, FIRST, 0)    \
+    FLOAT_REDUCTIONS(X, float32) FLOAT_REDUCTIONS(X, float64) X(sum, int64, WRAP, 0, FIRST, 0)    \
     X(max, boolean, LARGER, 0, TRUTH, 0) X(min, boolean, SMALLER, 1, TRUTH, 0)
 
 REDUCTIONS(REDUCTION)
