@@ -67,6 +67,11 @@ def difference(first: Any, second: Any, dtypes: Iterable[str] = ()) -> str | Non
     return None
 
 
+def are_identical(first: Any, second: Any) -> bool:
+    ours, theirs = ([_numbers(x).tobytes() for x in taken_apart(y)[1]] for y in (first, second))
+    return ours == theirs
+
+
 def _kind(x: Any) -> tuple[str, ...]:
     if not is_example(x):
         return type(x).__name__, "float64"

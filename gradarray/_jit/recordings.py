@@ -24,7 +24,7 @@ from .._program.operations import Program
 from .._program.python_calls import Form
 from .._program.recorder import ProgramTooLong, Recorder
 from .._program.storage import geometry_of, is_example
-from .comparing import CONSTANTS, difference, signature
+from .comparing import CONSTANTS, are_identical, difference, signature
 from .trees import taken_apart, with_leaves
 from .watch import Watch
 
@@ -236,10 +236,18 @@ def _verified(call: Call) -> tuple[Trace, Watch]:
         if signature(first.program) != signature(trace.program):
             raise call.source.impure("two runs on the same arguments computed different things")
     if mismatch := difference(value, trace.value, trace.dtypes):
-        if difference(first.value, trace.value, trace.dtypes):
+        if are_identical(first.value, trace.value):
+            raise NotRecordable(f"its plain and its recorded result differ {mismatch}")
+        # One program gave two results. Either it calls something random, or other workers are
+        # training its arguments, without locks.
+        calls = (o.detail for o in trace.program.operations if o.name == "python")
+        if any(not found.held for found in calls) and not any(map(_is_shared, call.examples)):
             raise call.source.impure(f"two runs on the same arguments differ {mismatch}")
-        raise NotRecordable(f"its plain and its recorded result differ {mismatch}")
     return trace, call.watch() if watch.changed() else watch
+
+
+def _is_shared(x: Any) -> bool:
+    return is_example(x) and (library_of(x).is_mapped(x) or getattr(x, "is_shared", bool)())
 
 
 def summary(examples: list[Any]) -> str:

@@ -359,6 +359,15 @@ def test_a_counter_in_a_custom_backward_pass_raises():
         ga.grad(ga.jit(lambda x: same(x).sum()))(X)
 
 
+def test_other_workers_may_train_the_arguments_during_a_recording():
+    table = np.ones(3)
+    # As another process would, this changes the table between the runs, out of the watch's sight.
+    training = (np.add(table, 1, out=table) for _ in itertools.count())
+    fast = ga.jit(lambda table: (next(training) is None, table * 2)[1])
+    assert_close(fast(table), 2 * table)
+    assert recordings(fast) == 1
+
+
 def test_a_generator_that_is_seeded_inside_is_pure():
     fast = ga.jit(lambda x: x * np.random.default_rng(1).random(3))
     assert_close([fast(X), fast(2 * X)], np.outer([1, 2], X) * np.random.default_rng(1).random(3))
