@@ -14,6 +14,7 @@ from .._ext.tape import Deferred
 from . import ops
 from .backward import Total
 from .batching.core import holds_batched, union
+from .batching.loops import looped
 from .graph import Edges, Flow, Memory, Node, batched_kind
 from .linearity import checked_linear
 from .primitive import record, value_at
@@ -189,8 +190,6 @@ def _at_once_or_in_turn(function: Callable[..., Any], *args: Any) -> Any:
     """The user's passes may call any code. Under vmap, what cannot take a batch gets a loop."""
     if not holds_batched(args) or holds_traced(leaves(args)):
         return function(*args)
-    from .batching.calls import looped
-
     try:
         return function(*args)
     except Exception:

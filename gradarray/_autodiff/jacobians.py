@@ -15,6 +15,7 @@ from . import ops
 from .forward import pushed_forward
 from .graph import Flow
 from .leaves import Argument, Arguments, densely
+from .linearity import checks_devices
 from .primitive import Primitive
 from .rules.helpers import arange_like
 from .traced import Traced, is_complex, is_float, library_for, plain, size_of
@@ -200,7 +201,11 @@ def _by_columns(
         found = named_leaves(pushed_forward(y, pullback, tangents))
         return {name: _as_array(x) for name, x in found.items()}
 
-    found = _over_unit_vectors(pushed, inputs)
+    token = checks_devices.set(True)
+    try:
+        found = _over_unit_vectors(pushed, inputs)
+    finally:
+        checks_devices.reset(token)
 
     def block(result: str, name: str, columns: Array) -> Array:
         like, library = inputs[name], library_for(columns)

@@ -6,11 +6,15 @@ from typing import Any
 
 from .._arrays import Array, find_library
 from .._errors import NotDifferentiableError
+from .._program.active import example_of
 from . import ops
+from .batching.core import unwrap
 from .rules.helpers import rounding_of
 from .traced import Traced, plain, size_of
 
 in_forward_mode: ContextVar[bool] = ContextVar("in_forward_mode", default=False)
+# `jacobian` has not been asked for forward mode, so it checks even if it has to wait for a device.
+checks_devices: ContextVar[bool] = ContextVar("checks_devices", default=False)
 
 Parts = dict[str, Any]
 
@@ -29,8 +33,9 @@ def checked_linear(name: str, pull: Callable[[Parts], Parts], parts: Parts) -> P
 
 
 def _differs(scaled: Array, g: Array) -> bool:
+    scaled, g = example_of(unwrap(scaled)), example_of(unwrap(g))
     library = find_library(g)
-    if library is None or not library.on_host(g) or not size_of(g):
+    if library is None or not (library.on_host(g) or checks_devices.get()) or not size_of(g):
         return False
     if find_library(scaled) is None:
         return True

@@ -59,7 +59,7 @@ def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callab
             raise InvalidArgumentError("vmap needs an array to map over, but in_axes names none")
         if entering.has_indices or not entering.library.defers:
             given = [
-                x if a is not None else map_parts(_indexable, x, False)
+                x if a is not None or isinstance(x, Parameters) else map_parts(_indexable, x, False)
                 for x, a in zip(given, axes, strict=True)
             ]
         with resumed(entering.batch.level):
@@ -126,6 +126,11 @@ class _Entering:
                 self._made[id(x), axis] = self._entered(position, x, axis)
             return None if x is None else self._made[id(x), axis]
 
+        if getattr(tree, "_freezes_by_name", False):
+            raise InvalidArgumentError(
+                f"argument {position} is a Parameters with frozen names, which mapping would lose; "
+                "map over its .tree"
+            )
         return map_parts(leaf, tree.tree if isinstance(tree, Parameters) else tree)
 
     def _entered(self, position: int, x: Any, axis: int) -> Array:

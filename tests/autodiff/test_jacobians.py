@@ -70,6 +70,26 @@ def test_lookups_and_sparse_matrices(matrix):
     assert_close(ga.jacobian(lambda x: ga.embedding_bag(x, ids[:, None]))(B), np.eye(3)[ids])
 
 
+def test_a_backward_pass_that_is_not_linear_gives_rows(each_lib):
+    clipped = ga.custom_vjp(lambda x: x)
+    clipped.defvjp(lambda x: (x, None), lambda _, g: (ga.array_namespace(g).clip(g, -1.0, 1.0),))
+    slopes = each_lib.array(np.array([0.5, 3.0, -9.0]))
+    jacobian = ga.jacobian(lambda x: clipped(x) * slopes)
+    for form in (jacobian, ga.jit(jacobian)):
+        assert_close(form(each_lib.array(2.0, "float64")), [0.5, 1, -1])
+
+
+@pytest.mark.parametrize("lib", [NUMPY, TORCH], ids=str)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_16_bit_values(lib, dtype):
+    for count in (1, 3):
+        found = ga.jacobian(lambda x, n=count: ga.array_namespace(x).tile(x * x, (n,)))(
+            lib.array([1.0, 2.0], dtype)
+        )
+        assert dtype_of(found) == dtype
+        assert_close(found, [[2, 0], [0, 4]] * count)
+
+
 def test_scalars_and_empty_arrays():
     assert ga.hessian(lambda x: x**3)(2.0) == 12
     assert ga.jacobian(lambda x: 1.0)(B).tolist() == [0, 0, 0]

@@ -244,6 +244,7 @@ def sorted_in_place(x):
         lambda x: np.median((x * 9).astype(int)) + np.mean(x > 0) + len(x) + x.size,
         lambda x: np.multiply(x, 2, out=np.zeros_like(x)) + sum(x),
         lambda x: np.float32(2) * x.astype(np.float32) * [1, 2, 3],
+        lambda x: x.clip(0) + np.diff(x > 0, prepend=False),
         sorted_in_place,
     ],
 )
@@ -261,6 +262,7 @@ def test_numpy_as_it_is_written(f):
         lambda x: x.view(3, 1).expand(3, 2).t().softmax(-1).add(x, alpha=2),
         lambda x: torch.ones(3, dtype=x.dtype) / x + torch.arange(4.0)[x.argmax()],
         lambda x: x.clone().mul_(2).masked_fill_(x > 0, 1) + x.new_zeros(3).add_(x),
+        lambda x: (y := x.clone(), y.narrow(0, 1, 2).mul_(3))[0],
         lambda x: torch.nn.functional.one_hot(x.argmin(), 3) + (x > 0).sum(),
     ],
 )

@@ -104,6 +104,24 @@ def test_scientific_functions(case):
     check(case.function, case.inputs, lib, choice(len(case.inputs), len(case.name)))
 
 
+@sampled({str(case): case for case in rule_cases.ALL if "x[x >" not in case.expression}, 29)
+def test_compiled(case):
+    """The recording is made on other values than it is run on."""
+    lib = TORCH if len(str(case)) % 3 == 0 else NUMPY
+
+    def const(values):
+        return lib.array(values, "float64" if np.asarray(values).dtype.kind == "f" else None)
+
+    mapped = ga.vmap(ga.value_and_grad(loss_of(lambda *arrays: case.run(arrays, const))))
+    fast = ga.jit(mapped)
+    for scale in (1, 0.9):
+        arrays = [lib.array(np.stack([x * scale, x * scale**2 * 0.95])) for x in case.inputs()]
+        (value, grads), (wanted, expected) = fast(arrays), mapped(arrays)
+        for ours, theirs in zip([value, *grads], [wanted, *expected], strict=True):
+            if theirs is not None:
+                assert_close(ours, theirs, 1e-8, 1e-9)
+
+
 COMPLEX = {
     f"{label} {name}": (case, lib, namespace)
     for label, table, lib, namespace in [

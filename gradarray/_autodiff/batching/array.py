@@ -162,7 +162,7 @@ class Batched(BatchedBase):
             raise _conversion()
         if not callable(found):
             return getattr(one_example(self), name)
-        if not is_torch and name in numpy_names.METHODS_LIKE_FUNCTIONS:
+        if not is_torch and name in numpy_names.METHODS_LIKE_FUNCTIONS and name != "clip":
             return functools.partial(getattr(self._library.xp, name), self)
 
         def native(x: Array, *args: Any, **kwargs: Any) -> Any:

@@ -6,35 +6,26 @@ of simpler calls; and a loop over the examples.
 
 import functools
 import inspect
-import itertools
-import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Literal
 
-import numpy as np
-
-from ..._arrays import FLOATS, Array, Library, dtype_name, find_library, library_of
-from ..._errors import InvalidArgumentError, NotDifferentiableError
+from ..._arrays import FLOATS, Array, Library, dtype_name, library_of
+from ..._errors import InvalidArgumentError
 from ..._ext.arguments import leaves, map_leaves
-from ..._program.active import opaque
 from .. import ops
 from ..spellings import complex_names, numpy_names, protocols, torch_names
 from ..traced import Traced
 from . import indexing, rules
 from .core import (
-    NeedsValues,
     batches_of,
-    depends_on_batch,
-    expanded,
     is_batched,
     one_example,
-    sizes,
     union,
     unwrap,
     with_batches_of,
-    wrap,
 )
+from .loops import looped
 
 Function = Callable[..., Any]
 # Whose name it is: the standard's, or that of the library's own function or method.
@@ -51,7 +42,7 @@ _WRITING = _words("copyto fill fill_diagonal place put put_along_axis putmask")
 # The tape's rules are written for floats, but these hold for any dtype.
 _FOR_ANY_DTYPE = _words("""
     atleast_1d atleast_2d broadcast_arrays broadcast_to cat chunk column_stack concat concatenate
-    contiguous diagonal diff expand expand_as expand_dims flatten flip gather hstack
+    contiguous diagonal expand expand_as expand_dims flatten flip gather hstack
     matrix_transpose meshgrid moveaxis movedim permute ravel repeat reshape roll select split
     squeeze stack swapaxes t take take_along_axis tile transpose unbind unsqueeze unstack view_as
     vstack
@@ -149,7 +140,8 @@ def _composed(
     token = _composing.set(_composing.get() | {name})
     try:
         return complex_names.caller(name)(name, rule, args, kwargs)
-    except (NotDifferentiableError, NeedsValues):
+    except Exception:
+        # The library takes more than the rule does, and the loop raises its errors in its words.
         return NotImplemented
     finally:
         _composing.reset(token)
@@ -206,63 +198,3 @@ def _in_place(
     else:
         overwrite(target, looped(on_a_copy, *args, **kwargs))
     return target if is_torch else None
-
-
-def looped(function: Function, /, *args: Any, **kwargs: Any) -> Any:
-    """Call the function on each example, and stack the results."""
-    found = leaves((args, kwargs))
-    batches, shape = union(found), sizes(union(found))
-    if not batches:
-        args, kwargs = map_leaves(unwrap, (args, kwargs))
-        return function(*args, **kwargs)
-    library = next(filter(is_batched, found))._library.real
-    kinds = [(bool(batches_of(x)), is_batched(x) and x._library.is_scalar(x)) for x in found]
-    template = map_leaves(lambda _: 0, (args, kwargs))
-    if 0 in shape:
-        raise InvalidArgumentError("under vmap, this call has no rule for an empty batch")
-
-    def for_each_example(values: list[Any]) -> Any:
-        values = list(map(_read_only, values))
-        results = []
-        for place in itertools.product(*map(range, shape)):
-            example = (
-                x[place if is_scalar else (*place, ...)] if varies else x
-                for x, (varies, is_scalar) in zip(values, kinds, strict=True)
-            )
-            own_args, own_kwargs = map_leaves(functools.partial(next, example), template)
-            results.append(function(*own_args, **own_kwargs))
-        columns = list(map(leaves, results))
-        if len(set(map(len, columns))) > 1:
-            raise depends_on_batch("the number of a call's results", "use where")
-        stacks = (_stacked(parts, shape, library) for parts in zip(*columns, strict=True))
-        return map_leaves(functools.partial(next, stacks), results[0])
-
-    # Under jit, the whole loop is one call.
-    result = opaque()(for_each_example)(
-        [expanded(x, batches) if batches_of(x) else unwrap(x) for x in found]
-    )
-    return map_leaves(lambda y: wrap(unwrap(y), batches) if find_library(y) else y, result)
-
-
-def _read_only(x: Any) -> Any:
-    """A write to an array that the examples share would leave only the last one's values."""
-    if type(x) is np.ndarray:
-        x = x.view()
-        x.flags.writeable = False
-    return x
-
-
-def _stacked(parts: tuple[Any, ...], shape: tuple[int, ...], real: Library) -> Any:
-    first = parts[0]
-    if type(first) is int and len(set(parts)) == 1:
-        return first  # which may be an axis or a length
-    if isinstance(first, int | float | complex) and not isinstance(first, np.generic):
-        values = np.reshape(parts, shape)
-        return real.asarray(values, values.dtype.name, None)
-    if (library := find_library(first)) is None:
-        if not all(map(functools.partial(operator.eq, first), parts)):
-            raise depends_on_batch(f"a {type(first).__name__}", "return arrays")
-        return first
-    if len({tuple(part.shape) for part in parts}) > 1:
-        raise depends_on_batch("the shape of a result", "use where")
-    return library.xp.reshape(library.xp.stack(list(parts)), (*shape, *first.shape))

@@ -15,7 +15,7 @@ from ..._program.active import NotRecordable
 from ..rules.helpers import standard_namespace
 from . import indexing, rules
 from .array import Batched
-from .calls import call, looped
+from .calls import call
 from .core import (
     NeedsValues,
     as_batched,
@@ -29,6 +29,7 @@ from .core import (
     with_batches_of,
     wrap,
 )
+from .loops import looped
 
 _OF_DTYPES = "dtype_name dtype widest has"
 _OF_VALUES = "device itemsize is_read_only is_sparse is_mapped version selecting unchanging"

@@ -128,7 +128,9 @@ def _along_axis(default: int | None) -> Function:
         if not _serves(x, options):
             return NotImplemented
         batches, kept = x._batches, (1,) * x.ndim
-        is_flat = axis is None or not x.ndim
+        if not x.ndim and axis is not None:
+            return NotImplemented
+        is_flat = axis is None
         x, axis = (_flat(x), 0) if is_flat else (x, axis)
         result = native(x._value, axis=len(batches) + axis_in(axis, x.ndim), **options)
         if is_flat and options.get("keepdims"):
@@ -138,7 +140,7 @@ def _along_axis(default: int | None) -> Function:
     return rule
 
 
-def _on_last(ndim: int) -> Function:
+def on_last(ndim: int) -> Function:
     """A function of the last axes, which takes any others for a batch."""
 
     def rule(native: Function, x: Any, /, *args: Any, **options: Any) -> Any:
@@ -247,8 +249,17 @@ def _solve(native: Function, a: Any, b: Any, /, *, upper: bool | None = None) ->
     return wrap(xp.moveaxis(solution, last, first), batches)
 
 
-def _fourier(native: Function, x: Any, /, n: Any = None, axis: int = -1, **options: Any) -> Any:
-    return wrap(native(x._value, n=n, axis=_shifted(axis, x)[0], **options), x._batches)
+def _fourier(native: Function, x: Any, /, *, s: Any, axes: Any, norm: Any) -> Any:
+    """The tape's rules bring every transform to this form."""
+    if axes is None:
+        return NotImplemented
+    return wrap(native(x._value, s=s, axes=_shifted(axes, x), norm=norm), x._batches)
+
+
+def _ranked(native: Function, x: Any, /, k: int, dim: int = -1, *args: Any, **options: Any) -> Any:
+    if not (is_batched(x) and x.ndim) or is_batched(k):
+        return NotImplemented
+    return _wrapped(native(x._value, k, _shifted(dim, x)[0], *args, **options), x._batches)
 
 
 def _in_second(native: Function, table: Any, values: Any, /, **options: Any) -> Any:
@@ -279,10 +290,10 @@ SHARED: dict[str, Function] = {
         elementwise,
         """abs absolute acos acosh add and angle asin asinh atan atan2 atanh bitwise_and
         bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
-        ceil clamp clamp_max clamp_min clip conj conj_physical copysign cos cosh digamma div divide
-        eq erf erfc erfinv exp exp2 expm1 floor floor_divide floordiv fmax fmin fmod ge greater
-        greater_equal gt hypot imag invert isclose isfinite isinf isnan isneginf isposinf le less
-        less_equal lgamma log log10 log1p log2 logaddexp logical_and logical_not logical_or
+        ceil clamp clamp_max clamp_min clip complex conj conj_physical copysign cos cosh digamma div
+        divide eq erf erfc erfinv exp exp2 expm1 floor floor_divide floordiv fmax fmin fmod ge
+        greater greater_equal gt hypot imag invert isclose isfinite isinf isnan isneginf isposinf le
+        less less_equal lgamma log log10 log1p log2 logaddexp logical_and logical_not logical_or
         logical_xor lshift lt maximum minimum mod mul multiply nan_to_num ne neg negative nextafter
         not_equal or pos positive pow real reciprocal relu remainder round rshift rsqrt sgn sigmoid
         sign signbit sin sinc sinh sqrt square sub subtract tan tanh true_divide truediv trunc xlogy
@@ -295,6 +306,8 @@ SHARED: dict[str, Function] = {
     ),
     **_each(_unsized, "argwhere flatnonzero masked_select nonzero unique"),
     **_each(_unsized, "all counts inverse values", "unique_"),
+    **_each(_ranked, "kthvalue topk"),
+    **_each(on_last(0), "view_as_complex view_as_real"),
     "where": _where,
     "matmul": matmul,
 }
@@ -304,18 +317,20 @@ STANDARD: dict[str, Function] = {
     **_each(over_axes, "all amax amin any count_nonzero flip max mean min prod std sum var"),
     **_each(_along_axis(None), "argmax argmin cumprod cumsum cumulative_prod cumulative_sum"),
     **_each(_along_axis(-1), "argsort sort"),
-    **_each(_on_last(2), "tril triu"),
+    **_each(on_last(2), "tril triu"),
     **_each(
-        _on_last(2),
-        "cholesky det eig eigh eigvals eigvalsh inv matrix_rank pinv qr slogdet svd svdvals",
+        on_last(2),
+        """cholesky det diagonal eig eigh eigvals eigvalsh inv matrix_rank pinv qr slogdet svd
+        svdvals""",
         "linalg.",
     ),
-    **_each(_fourier, "fft hfft ifft ihfft irfft rfft", "fft."),
+    **_each(_fourier, "fftn ifftn irfftn rfftn", "fft."),
     **_each(_solve, "solve solve_triangular", "linalg."),
     **_each(_concat, "concat concatenate"),
     "broadcast_to": _broadcast_to,
     "equal": elementwise,
     "isin": _in_first,
+    "linalg.vector_norm": over_axes,
     "permute_dims": _permute_dims,
     "reshape": reshape,
     "roll": _roll,

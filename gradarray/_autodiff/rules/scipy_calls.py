@@ -10,6 +10,8 @@ import numpy as np
 
 from ..._arrays import Array, dtype_name
 from ..._errors import NotDifferentiableError
+from ..batching.loops import looped
+from ..batching.rules import elementwise, on_last
 from ..traced import library_for
 
 Function = Callable[..., Any]
@@ -52,9 +54,8 @@ def from_scipy(
     def forward(*arrays: Array, **options: Any) -> Array:
         library, first = library_for(*arrays), arrays[0]
         if library.batches:
-            from ..batching import calls, rules
-
-            each = rules.elementwise if name.startswith("special.") else calls.looped
+            each = elementwise if name.startswith("special.") else looped
+            each = on_last(2) if name == "linalg.expm" else each
             return each(forward, *arrays, **options)
         if own := own_function(library.name, name):
             return own(*before, *arrays, **options)
