@@ -16,7 +16,7 @@ from .._arrays import INEXACT, NUMPY, Array, Library, find_library
 from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
 from .._program.active import active, is_sparse_product
 from . import ops, spellings
-from .batching.core import BatchedBase, batched_library
+from .batching.core import batched_library, batched_types
 from .refusals import no_rule, would_drop
 
 BUILDING_HINT = (
@@ -241,12 +241,8 @@ def library_for(*values: Any) -> Library:
         elif (library := find_library(value)) is not None and not library.is_scalar(value):
             found = library
             break
-    for value in values:
-        if (
-            value._last_node.kind.batches
-            if type(value) is Traced
-            else isinstance(value, BatchedBase)
-        ):
+    for value in values if batched_types else ():
+        if value._last_node.kind.batches if type(value) is Traced else type(value) in batched_types:
             return batched_library(found.real)
     recorder = active.get()
     if recorder is None or found.records:

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 ALL = slice(None)
 
+# The classes of batched arrays. This is empty in a program without vmap, which so skips searches.
+batched_types: set[type] = set()
+
 
 class Batch(NamedTuple):
     """The axis of one call of `vmap`. Its level ranks it among the tapes."""
@@ -51,7 +54,9 @@ def depends_on_batch(what: str, hint: str) -> InvalidArgumentError:
 def batched_library(real: Library) -> "BatchedLibrary":
     from .library import BatchedLibrary
 
-    return BatchedLibrary(real)
+    library = BatchedLibrary(real)
+    batched_types.add(library.array_type)
+    return library
 
 
 def beneath(real: Library) -> Library:
@@ -88,7 +93,7 @@ def is_batched(x: Any) -> bool:
 
 
 def holds_batched(tree: Any) -> bool:
-    return any(map(is_batched, leaves(tree)))
+    return bool(batched_types) and not batched_types.isdisjoint(map(type, leaves(tree)))
 
 
 def batches_of(x: Any) -> Batches:
@@ -131,6 +136,8 @@ def spread_over(batches: Batches, x: Any) -> Any:
 
 def with_batches_of(target: Array, *others: Any) -> Array:
     """An array into which the others can be written: `target`, or else a copy for each example."""
+    if not (batched_types and holds_batched((target, others))):
+        return target
     batches = union([target, *leaves(others)])
     if batches == batches_of(target):
         return target if batches else unwrap(target)
@@ -148,10 +155,8 @@ def with_batches_of(target: Array, *others: Any) -> Array:
 
 def indexed(x: Array, index: Any) -> Array:
     """`x[index]`. A plain array would not hand this over to a batched index."""
-    items = index if type(index) is tuple else (index,)
-    for item in items:
-        if isinstance(item, BatchedBase) and not isinstance(x, BatchedBase):
-            return as_batched(x)[index]
+    if batched_types and holds_batched(index) and not isinstance(x, BatchedBase):
+        x = as_batched(x)
     return x[index]
 
 

@@ -9,7 +9,7 @@ from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from ..._ext.tape import Structured
 from .. import ops
-from ..batching.core import batches_of, is_batched
+from ..batching.core import batched_types, batches_of, is_batched
 from ..graph import Pull
 from ..primitive import DerivativeRule, Primitive, in_work_dtype
 from ..traced import Traced, is_float, library_for, nodes_of, plain
@@ -138,7 +138,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
         return _sparse_product(x1, x2)
     if type(x2) is not Traced and _is_sparse_matrix(x2):
         return _sparse_product(x2.T, x1.T).T
-    if is_batched(plain(x1)) or is_batched(plain(x2)):
+    if batched_types and (is_batched(plain(x1)) or is_batched(plain(x2))):
         return _batched_product(x1, x2)
     return _matmul(x1, x2)
 
