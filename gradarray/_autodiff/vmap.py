@@ -1,6 +1,7 @@
 """`vmap`: a function of one example, applied to a batch."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -51,10 +52,7 @@ def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callab
     def mapped(*args: Any, **kwargs: Any) -> Any:
         axes = _one_each("in_axes", in_axes, args, "positional arguments")
         entering = _Entering()
-        given = [
-            entering.mapped(position, *pair)
-            for position, pair in enumerate(zip(args, axes, strict=True))
-        ]
+        given = list(map(entering.mapped, itertools.count(), args, axes))
         if entering.batch is None:
             raise InvalidArgumentError("vmap needs an array to map over, but in_axes names none")
         if entering.has_indices or not entering.library.defers:

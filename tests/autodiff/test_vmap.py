@@ -245,6 +245,7 @@ def sorted_in_place(x):
         lambda x: np.multiply(x, 2, out=np.zeros_like(x)) + sum(x),
         lambda x: np.float32(2) * x.astype(np.float32) * [1, 2, 3],
         lambda x: x.clip(0) + np.diff(x > 0, prepend=False),
+        lambda x: np.ones_like(x, shape=(2, 3)) * x,
         sorted_in_place,
     ],
 )

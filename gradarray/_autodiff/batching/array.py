@@ -121,6 +121,7 @@ class Batched(BatchedBase):
     tolist = _reading(lambda x: x.tolist(), _number)
     numpy = _reading(lambda x: x.numpy(), _conversion)
     __dlpack__ = _reading(lambda x, **options: x.__dlpack__(**options), _conversion)
+    __dlpack_device__ = _reading(lambda x: x.__dlpack_device__(), _conversion)
     __reduce_ex__ = _reading(lambda x, protocol: x.__reduce_ex__(protocol), _conversion)
 
     @property

@@ -67,6 +67,10 @@ def beneath(real: Library) -> Library:
     return recorder.library_for(real)
 
 
+def library_beneath(*arrays: Any) -> Library:
+    return beneath(next(x._library.real for x in arrays if is_batched(x)))
+
+
 def wrap(value: Array, batches: Batches, is_view: bool = False) -> Any:
     return as_batched(value, batches, is_view) if batches else value
 

@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import Array, Library, dtype_name, library_of
+from ..._arrays import Array, dtype_name, library_of
 from ..._errors import InvalidArgumentError
 from ..._ext.arguments import map_leaves
 from ..rules.helpers import as_tuple, axes_in, axis_in
-from . import indexing
+from . import indexing, linalg
 from .core import (
     ALL,
     Batches,
     aligned,
     batches_of,
-    beneath,
     depends_on_batch,
     expanded,
     holds_batched,
     is_batched,
+    library_beneath,
     on_value,
     sizes,
     union,
@@ -43,16 +43,12 @@ def _wrapped(result: Any, batches: Batches) -> Any:
     return wrap(result, batches)
 
 
-def _library(*arrays: Any) -> Library:
-    return beneath(next(x._library.real for x in arrays if is_batched(x)))
-
-
 def _shifted(axis: Any, x: Array) -> tuple[int, ...]:
     return tuple(len(x._batches) + one for one in axes_in(axis, x.ndim))
 
 
 def _flat(x: Array) -> Array:
-    return reshape(_library(x).xp.reshape, x, (math.prod(x.shape),))
+    return reshape(library_beneath(x).xp.reshape, x, (math.prod(x.shape),))
 
 
 def elementwise(native: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +62,7 @@ def elementwise(native: Function, /, *args: Any, **kwargs: Any) -> Any:
         elif not isinstance(x, type):
             ndim = max(ndim, getattr(x, "ndim", 0))
     batches = union(operands)
-    if len(operands) > 1 and _library(*operands).dialect == "torch":
+    if len(operands) > 1 and library_beneath(*operands).dialect == "torch":
         operands = _promoted_as_examples(operands)
     values = [aligned(x, batches, ndim) if is_batched(x) else x for x in operands]
     result = native(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
@@ -101,8 +97,10 @@ def stacked(values: Any) -> Any:
 def like_first(native: Function, x: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A function that converts or imitates its first argument."""
     x = stacked(x) if type(x) in _SEQUENCES else x
-    if "shape" in kwargs or holds_batched((args, kwargs)) or not is_batched(x):
+    if holds_batched((args, kwargs)) or not is_batched(x):
         return NotImplemented
+    if kwargs.get("shape") is not None:
+        kwargs["shape"] = (*sizes(x._batches), *as_tuple(kwargs["shape"]))
     return on_value(lambda value: native(value, *args, **kwargs), x)
 
 
@@ -134,7 +132,7 @@ def _along_axis(default: int | None) -> Function:
         x, axis = (_flat(x), 0) if is_flat else (x, axis)
         result = native(x._value, axis=len(batches) + axis_in(axis, x.ndim), **options)
         if is_flat and options.get("keepdims"):
-            result = _library(x).xp.reshape(result, (*sizes(batches), *kept))
+            result = library_beneath(x).xp.reshape(result, (*sizes(batches), *kept))
         return wrap(result, batches)
 
     return rule
@@ -199,54 +197,10 @@ def _take(native: Function, x: Any, /, indices: Any, axis: int | None = None) ->
     return wrap(native(unwrap(x), unwrap(indices), axis=len(batches) + axis), batches)
 
 
-def matmul(native: Function, a: Any, b: Any, /) -> Any:
-    if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
-        return NotImplemented
-    batches, library = union((a, b)), _library(a, b)
-    if not batches_of(b) and b.ndim <= 2:
-        return wrap(_rows_times(native, unwrap(a), unwrap(b), library), batches)
-    if not batches_of(a) and a.ndim <= 2 and (b.ndim == 1 or b.shape[-1] == 1):
-        vectors = b._value if b.ndim == 1 else b._value[..., 0]
-        result = _rows_times(native, vectors, unwrap(a).mT if a.ndim == 2 else unwrap(a), library)
-        return wrap(result if b.ndim == 1 else result[..., None], batches)
-    ndim = max(a.ndim, b.ndim, 2)
-    left, right = (
-        aligned(a, batches, ndim),
-        aligned(b[:, None] if b.ndim == 1 else b, batches, ndim),
-    )
-    result = native(left, right)
-    result = result[..., 0, :] if a.ndim == 1 else result
-    return wrap(result[..., 0] if b.ndim == 1 else result, batches)
-
-
-def _rows_times(native: Function, rows: Array, b: Array, library: Library) -> Array:
-    """One large product, rather than one for each example."""
-    if rows.ndim <= 2:
-        return native(rows, b)
-    *leading, width = rows.shape
-    product = native(library.xp.reshape(rows, (math.prod(leading), width)), b)
-    return library.xp.reshape(product, (*leading, *b.shape[1:]))
-
-
 def _vecdot(native: Function, a: Any, b: Any, /) -> Any:
     if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
         return NotImplemented
     return elementwise(native, a, b)
-
-
-def _solve(native: Function, a: Any, b: Any, /, *, upper: bool | None = None) -> Any:
-    if min(getattr(x, "ndim", 0) for x in (a, b)) < 2 or a.shape[:-2] != b.shape[:-2]:
-        return NotImplemented
-    options = {} if upper is None else {"upper": upper}
-    batches, xp = union((a, b)), _library(a, b).xp
-    if batches_of(a):
-        return wrap(native(expanded(a, batches), expanded(b, batches), **options), batches)
-    # The examples become further columns, so that the matrix is factorised once.
-    first, last = tuple(range(len(batches))), tuple(range(-len(batches), 0))
-    moved = xp.moveaxis(unwrap(b), first, last)
-    columns = xp.reshape(moved, (*b.shape[:-1], b.shape[-1] * math.prod(sizes(batches))))
-    solution = xp.reshape(native(unwrap(a), columns, **options), moved.shape)
-    return wrap(xp.moveaxis(solution, last, first), batches)
 
 
 def _fourier(native: Function, x: Any, /, *, s: Any, axes: Any, norm: Any) -> Any:
@@ -309,7 +263,7 @@ SHARED: dict[str, Function] = {
     **_each(_ranked, "kthvalue topk"),
     **_each(on_last(0), "view_as_complex view_as_real"),
     "where": _where,
-    "matmul": matmul,
+    "matmul": linalg.matmul,
 }
 # With the standard's signatures, which NumPy's extend.
 STANDARD: dict[str, Function] = {
@@ -325,7 +279,7 @@ STANDARD: dict[str, Function] = {
         "linalg.",
     ),
     **_each(_fourier, "fftn ifftn irfftn rfftn", "fft."),
-    **_each(_solve, "solve solve_triangular", "linalg."),
+    **_each(linalg.solve, "solve solve_triangular", "linalg."),
     **_each(_concat, "concat concatenate"),
     "broadcast_to": _broadcast_to,
     "equal": elementwise,
