@@ -84,6 +84,7 @@ if _typing.TYPE_CHECKING:
     from ._solvers import LBFGS as LBFGS
     from ._solvers import Result as Result
     from ._solvers import StopReason as StopReason
+    from ._solvers import least_squares as least_squares
     from ._solvers import minimize as minimize
     from ._solvers import standard_errors as standard_errors
 else:
@@ -114,7 +115,7 @@ else:
         "_optim.rprop": "Rprop",
         "_optim.sgd": "SGD",
         "_optim.step": "StepInfo",
-        "_solvers": "LBFGS Result StopReason minimize standard_errors",
+        "_solvers": "LBFGS Result StopReason least_squares minimize standard_errors",
     }
     _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names.split()}
     __all__ = sorted(

@@ -38,6 +38,16 @@ def box_for(packing: Packing, bounds: Any, lower: Tree, upper: Tree) -> Box | No
     return Box(*(_packed(packing, {n: pair[i] for n, pair in limits.items()}) for i in (0, 1)))
 
 
+def clipped(x: Array, box: Box | None) -> Array:
+    xp = library_of(x).xp
+    return x if box is None else xp.minimum(xp.maximum(x, box.lower), box.upper)
+
+
+def held_by(box: Box, x: Array, gradient: Array) -> Array:
+    """The variables that are on a bound, and that the gradient pushes outwards."""
+    return ((x <= box.lower) & (gradient > 0)) | ((x >= box.upper) & (gradient < 0))
+
+
 def _scipy_sides(bounds: Any, size: int) -> list[np.ndarray]:
     try:
         if hasattr(bounds, "lb") and hasattr(bounds, "ub"):

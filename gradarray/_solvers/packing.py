@@ -1,4 +1,4 @@
-"""Between a tree of parameters and the one flat vector that L-BFGS works on."""
+"""Between a tree of parameters and the one flat vector that a solver works on."""
 
 import itertools
 import math
@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from .._arrays import (
+    FLOATS,
     NUMPY,
     PRECISIONS,
     Array,
     describe,
     dtype_name,
     find_library,
+    is_integer,
     library_of,
     scalars,
     work_dtype,
@@ -24,7 +26,7 @@ from .._containers.gradients import Gradients, leaves_of
 from .._containers.norms import place_of
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
-from .._containers.tree import BARE_NAME, Tree, map_leaves
+from .._containers.tree import BARE_NAME, Tree, map_leaves, named_leaves, settle
 from .._errors import InvalidArgumentError, InvalidScalarError
 
 
@@ -141,6 +143,37 @@ class Packing:
         return total.to_dense() if isinstance(total, SparseRows) else total
 
 
+def start_of(x0: Parameters | Tree) -> Parameters:
+    """`x0` as float arrays. They are only read, and one that appears twice is two variables."""
+    if isinstance(x0, Parameters):
+        if len(x0._distinct()) < len(x0):
+            raise InvalidArgumentError("x0 has tied parameters; LBFGS takes those, minimize not")
+        return x0
+    if type(x0) is np.ndarray and x0.dtype.kind == "f":
+        return Parameters(x0)
+    tree = np.array(x0, np.float64) if is_numbers(x0) else settle(x0)
+    arrays = [v for v in named_leaves(tree).values() if not is_number(v) and find_library(v)]
+    # Bare numbers join the arrays beside them.
+    like = next((array for array in arrays if dtype_name(array) in FLOATS), np.zeros(()))
+
+    def as_floats(name: str, leaf: Any) -> Any:
+        library = find_library(leaf)
+        if library is None:
+            if not is_number(leaf):
+                return leaf
+            library = library_of(like)
+            return library.asarray(float(leaf), dtype_name(like), library.device(like))
+        if is_integer(dtype_name(leaf)):
+            return library.astype(leaf, library.widest("float", library.device(leaf)))
+        return leaf
+
+    params = Parameters(map_leaves(as_floats, tree))
+    if len(params._distinct()) == len(params):
+        return params
+    frozen = [name for name in params if not params._trains(name)]
+    return Parameters(map_leaves(lambda _, a: library_of(a).copy(a), params.tree), frozen)
+
+
 def split_pair(returned: Any, source: str) -> tuple[Any, Tree]:
     if not (isinstance(returned, tuple | list) and len(returned) == 2):
         raise InvalidArgumentError(
@@ -188,6 +221,6 @@ def _check_one_place(arrays: Mapping[str, Array]) -> None:
     if len(by_place) > 1:
         first, second, *_ = by_place.values()
         raise InvalidArgumentError(
-            f"L-BFGS needs its parameters in one library and on one device, but {first!r} is "
+            f"the solver needs its parameters in one library and on one device, but {first!r} is "
             f"{describe(arrays[first])} and {second!r} is {describe(arrays[second])}"
         )

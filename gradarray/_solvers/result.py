@@ -3,7 +3,9 @@
 import enum
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._compat import keep_pickled_names
 from .._containers.tree import Tree
@@ -34,6 +36,10 @@ class StopReason(enum.Enum):
 class Result:
     """Where a run of L-BFGS ended, and why.
 
+    After `minimize` with `in_axes`, each field has an entry for each problem: `reason` and
+    `message` in lists, `nit`, `nfev` and `success` in NumPy arrays, and the rest in the start's
+    library.
+
     Attributes:
         x: The last accepted point, in the structure of the start.
         fun: The loss there.
@@ -56,7 +62,14 @@ class Result:
     @property
     def success(self) -> bool:
         """Whether `reason` is `StopReason.CONVERGED`."""
-        return self.reason is StopReason.CONVERGED
+        return successes(self.reason)
+
+
+def successes(reason: Any) -> Any:
+    """A bool, or for a list of reasons a NumPy array of them."""
+    if isinstance(reason, list):
+        return np.array([one is StopReason.CONVERGED for one in reason], bool)
+    return reason is StopReason.CONVERGED
 
 
 class Stop(NamedTuple):
@@ -96,6 +109,18 @@ ILL_CONDITIONED = _stalled(
 DIVERGING = _stalled(
     "x grows without limit while the loss levels off, so this is no minimum; "
     "try another start, bounds or a penalty",
+)
+
+# And these for `least_squares`.
+NO_RESIDUALS = _converged("the residuals are 0 to within rounding")
+NON_FINITE_FIT = Stop(StopReason.NON_FINITE, "a residual or its slope is not finite at the start")
+PLATEAU = _stalled(
+    "the residuals have ceased to depend on a variable, or on a combination of them, so this is "
+    "a plateau and no minimum; try another start, or bounds",
+)
+NO_DESCENT = _stalled(
+    "the cost does not fall though the Jacobian says that it should; x may be drifting without "
+    "limit, the Jacobian may be wrong, or the dtype too narrow for this problem",
 )
 
 

@@ -15,7 +15,7 @@ from .._solvers import Result, StopReason
 from .._solvers.bounds import box_for
 from .._solvers.differences import Differences
 from .._solvers.lbfgs.descent import Limits
-from .._solvers.minimizer import solve, with_gradient
+from .._solvers.objectives import solve, with_gradient
 from .._solvers.packing import Packing, count, loss_as_float
 
 # As SciPy's L-BFGS-B reports them.

@@ -17,6 +17,8 @@ class Problem(NamedTuple):
     answer: np.ndarray | float | None = None  # certified parameters, or the least loss
     lower: np.ndarray | float = -np.inf
     upper: np.ndarray | float = np.inf
+    residuals: Callable | None = None  # of a sum of squares: an array, or a list of them
+    errors: np.ndarray | None = None  # certified standard deviations
 
 
 def scipy_run(problem, fun, exhaustive=True):
@@ -109,12 +111,16 @@ def nist(folder):
     for name, model in NIST_MODELS.items():
         text = (folder / f"{name}.dat").read_text()
         rows = re.findall(r"^\s*b\d+\s*=(.*)$", text, re.MULTILINE)
-        *starts, certified, _ = np.loadtxt(rows).T
+        *starts, certified, errors = np.loadtxt(rows).T
         y, *inputs = np.loadtxt(text.rpartition("Data:")[2].splitlines()[1:]).T
         y = np.log(y) if name == "Nelson" else y
-        fun = sum_of_squares(lambda b, model=model, inputs=inputs, y=y: model(b, *inputs) - y)
+
+        def residuals(b, model=model, inputs=inputs, y=y):
+            return model(b, *inputs) - y
+
+        fun, more = sum_of_squares(residuals), {"residuals": residuals, "errors": errors}
         for number, start in enumerate(starts, 1):
-            yield Problem(f"{name}/{number}", fun, start.copy(), certified)
+            yield Problem(f"{name}/{number}", fun, start.copy(), certified, **more)
 
 
 def has_four_digits(x, certified):
@@ -126,7 +132,7 @@ def _squares(name, x0, least, residuals):
         parts = residuals(b)
         return np.concatenate(parts, axis=-1) if isinstance(parts, list) else parts
 
-    return Problem(name, sum_of_squares(joined), np.array(x0, float), least)
+    return Problem(name, sum_of_squares(joined), np.array(x0, float), least, residuals=residuals)
 
 
 def classics():
@@ -188,6 +194,37 @@ def classics():
         _squares("Watson 9", np.zeros(9), 1.39977e-6, watson),
         _squares("penalty I", i10, 7.08766e-5, penalty),
         _squares("variably dimensioned", 1 - i10 / 10, 0, varied),
+    ]
+
+
+def singular_classics():
+    """More of them, whose Jacobians are singular at the minimum, or everywhere."""
+    i10 = np.arange(1, 11)
+
+    def freudenstein(b):
+        first, second = ((5 - b[1]) * b[1] - 2) * b[1], ((b[1] + 1) * b[1] - 14) * b[1]
+        return [b[0] - 13 + first, b[0] - 29 + second]
+
+    def rank_one(b):
+        return i10 * sum((j + 1) * v for j, v in enumerate(b)) - 1
+
+    def with_zero_columns(b):
+        weights = np.where(i10 < 10, i10 - 1, 0)
+        return weights * sum(j * b[j - 1] for j in range(2, len(b))) - 1
+
+    def chebyquad(b):
+        x, parts = 2 * b - 1, []
+        previous, current = x * 0 + 1, x
+        for degree in range(1, len(b) + 1):
+            parts.append(sum(current) / len(b) + (0 if degree % 2 else 1 / (degree**2 - 1)))
+            previous, current = current, 2 * x * current - previous
+        return parts
+
+    return [
+        _squares("Freudenstein and Roth", [0.5, -2], 48.9843, freudenstein),
+        _squares("linear, rank 1", np.ones(5), 10 * 9 / 42, rank_one),
+        _squares("linear, rank 1, zero columns", np.ones(5), 124 / 34, with_zero_columns),
+        _squares("Chebyquad 8", np.arange(1, 9) / 9, 3.51688e-3, chebyquad),
     ]
 
 

@@ -1,0 +1,1 @@
+"""`minimize` on a batch of small problems."""

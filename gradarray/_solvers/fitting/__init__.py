@@ -1,0 +1,1 @@
+"""Nonlinear least squares, by the method of Levenberg and Marquardt."""
