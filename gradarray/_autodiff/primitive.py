@@ -245,12 +245,15 @@ def in_one_library(operands: Sequence[Any]) -> list[Any]:
     library = library_for(*operands)
     arrays = [x for x in operands if not _is_weak(x) and _belongs(x, library)]
     like = next((x for x in arrays if _dtype_name(x) in INEXACT), arrays[0] if arrays else None)
+    if library.records and type(like) is not Traced and like is not None:
+        like = library.admit(like)
     return [_adapted(operand, library, like) for operand in operands]
 
 
 def _belongs(operand: Any, library: Library) -> bool:
     own = _library_if_array(operand)
-    return own is library or (library.batches and own is not None and own.real is library.real)
+    wraps = library.batches or library.records
+    return own is library or (wraps and own is not None and own.real is library.real)
 
 
 def _adapted(operand: Any, library: Library, like: Array) -> Any:

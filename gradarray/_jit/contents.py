@@ -121,6 +121,7 @@ def _tensor(tensor: Any, label: str) -> Parts:
     library, message = library_of(tensor), f"the array {label!r} changed"
     if library.is_uninitialized(tensor):
         return
+    yield Reading(f"{label}.requires_grad changed", attrgetter("requires_grad"), tensor)
     if views.can_view([tensor]) and not tensor.is_neg():
         yield (check := Elements(message, tensor, COPIED_BYTES))
         if not check.sampled:

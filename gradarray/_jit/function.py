@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._autodiff.transforms import check_callable
-from .._ext.arguments import Flat, filled
+from .._ext.arguments import Flat, filled, leaves
 from .._program.active import NotRecordable, is_nested
 from . import nesting
 from .recordings import Call, Recording, Source, summary
@@ -167,7 +167,9 @@ class Jitted:
 
     def _call_on(self, arguments: Any) -> Call:
         template, examples, statics = taken_apart(arguments)
-        objects = [x for x in statics if not isinstance(x, int | str | None)]
+        # The key also has the containers' classes and the dicts' keys, which the function may use.
+        statics += leaves(Flat(arguments, describe).key[1:])
+        objects = list({id(x): x for x in statics if not isinstance(x, int | str | None)}.values())
         return Call(self._family.source, self._function, template, examples, objects)
 
     def _record(self, flat: Flat, arguments: Any, reason: str | None) -> tuple[Any, Any]:

@@ -23,9 +23,10 @@ from .._program.libraries import new_recorder
 from .._program.operations import Program
 from .._program.python_calls import Form
 from .._program.recorder import ProgramTooLong, Recorder
+from .._program.stand_ins import TensorStandIn
 from .._program.storage import geometry_of, is_example
 from .comparing import CONSTANTS, are_identical, difference, signature
-from .trees import taken_apart, with_leaves
+from .trees import taken_apart, torch_modes, with_leaves
 from .watch import Watch
 
 _on_return: ContextVar[tuple[Any, Callable[[Any], None]] | None] = ContextVar("hook", default=None)
@@ -160,6 +161,9 @@ class Trace:
                 leaves.append(Leaf(len(outputs), form.converter()))
                 outputs.append(value)
         self.template, self.program = with_leaves(template, leaves), self._recorder.program(outputs)
+        self.modes = torch_modes() if TensorStandIn in self._recorder.classes else None
+        if self.modes and self.modes[0]:
+            raise NotRecordable("torch's forward-mode autograd has to see it")
         calls = (
             operation.detail for operation in self.program.operations if operation.name == "python"
         )
@@ -191,6 +195,9 @@ class Recording:
             if was_collecting:
                 gc.enable()
         self.run, self.template = self.compiled.executable.run, trace.template
+        if trace.modes and not on_tensors:
+            # With a tensor among the arguments, these select the recording.
+            self.run = functools.partial(_run_in_modes, trace.modes, self.run)
         self.objects, self.signature, self.unsized = call.objects, trace.signature, trace.unsized
         operations = trace.program.operations
         in_python = Counter(o.detail.name for o in operations if o.name == "python")
@@ -217,6 +224,10 @@ class Recording:
         is_same = again is not None and again.signature == self.signature
         if not (again and is_same) or difference(call.plain_value(), again.value, again.dtypes):
             raise call.source.impure(f"its plain and its compiled result differ {mismatch}")
+
+
+def _run_in_modes(modes: tuple[Any, ...], run: Callable[..., Any], *args: Any) -> Any:
+    return run(*args) if torch_modes() == modes else None
 
 
 def _verified(call: Call) -> tuple[Trace, Watch]:

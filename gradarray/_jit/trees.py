@@ -14,7 +14,7 @@ from .._autodiff.traced import Traced
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._ext.arguments import Branch, Flat, Leaf, Part, map_leaves, take_apart
-from .._program.active import StandInBase, Wrapper
+from .._program.active import StandInBase, Wrapper, example_of
 
 _FOREIGN = Part.FOREIGN.value, None, None
 _IMMUTABLE = (int, str, bool, type(None))
@@ -63,11 +63,17 @@ def describe(value: Any) -> tuple[int, Any, Any]:
         return Part.ARRAY, kind, np.asarray(value)
     if library.name != "torch" or not value.is_cpu:
         return _FOREIGN
-    torch = sys.modules["torch"]
-    modes = torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_default_dtype()
     is_numpy_like = value.is_complex() and not (value.is_conj() or value.is_sparse)
     memory = value.detach().numpy() if is_numpy_like else value
-    return Part.ARRAY, (kind, value.dtype, value.requires_grad, modes), memory
+    return Part.ARRAY, (kind, value.dtype, value.requires_grad, torch_modes()), memory
+
+
+def torch_modes() -> tuple[Any, ...]:
+    """The settings that change what torch computes. The first is whether forward AD is on."""
+    torch = sys.modules["torch"]
+    is_forward = torch.autograd.forward_ad._current_level >= 0
+    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    return is_forward, torch.is_grad_enabled(), autocast, torch.get_default_dtype()
 
 
 def _is_hashable(value: Any) -> bool:
@@ -83,6 +89,8 @@ def _as_branch(value: Any) -> tuple[Any, Any, Callable[[Any], Any]] | None:
     kind = type(value)
     if isinstance(value, tuple) and (hasattr(kind, "_make") or hasattr(kind, "n_fields")):
         return kind, tuple(value), getattr(kind, "_make", kind)
+    if kind is slice:
+        return kind, (value.start, value.stop, value.step), lambda ends: slice(*ends)
     if kind is OrderedDict:
         return kind, dict(value), kind
     if kind is defaultdict:
@@ -98,6 +106,10 @@ def _as_branch(value: Any) -> tuple[Any, Any, Callable[[Any], Any]] | None:
         return (kind, frozen), [value.tree], lambda trees: Parameters(trees[0], frozen)
     if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        # `__post_init__` may have added attributes.
+        for name, other in getattr(value, "__dict__", {}).items():
+            if not isinstance(getattr(kind, name, None), functools.cached_property):
+                fields.setdefault(name, other)
         return kind, fields, functools.partial(_record_of, kind)
     return None
 
@@ -116,9 +128,12 @@ def taken_apart(tree: Any) -> tuple[Any, list[Any], list[Any]]:
 def with_leaves(template: Any, leaves: list[Leaf]) -> Any:
     """The same template, with other places for its leaves."""
 
-    def replaced(part: Any) -> Any:
-        if type(part) is Branch:
-            return Branch(part.make, with_leaves(part.children, leaves))
-        return leaves[part.position] if type(part) is Leaf else part
-
-    return map_leaves(replaced, template)
+    kind = type(template)
+    if kind is dict:
+        # A key that was hashed has a guard.
+        return {map_leaves(example_of, k): with_leaves(x, leaves) for k, x in template.items()}
+    if kind is tuple or kind is list:
+        return kind(with_leaves(part, leaves) for part in template)
+    if kind is Branch:
+        return Branch(template.make, with_leaves(template.children, leaves))
+    return leaves[template.position] if kind is Leaf else template

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._ext import views
+from .active import NotRecordable
 from .builder import Builder, executor, kernel_for
 from .fusion import in_stages
 from .loops import Located, loop_code, work_of
@@ -33,6 +34,8 @@ _WORK_BETWEEN_POLLS = 20_000_000
 # With less work than this, releasing the GIL would cost more than it gives.
 _LONG_WORK = 100_000
 _WORD = 2**64 - 1
+# An operand has 16 bits for its slot.
+_MOST_ARRAYS = 2**16 - executor.FIRST_ARRAY
 
 
 class Compiled(NamedTuple):
@@ -42,6 +45,8 @@ class Compiled(NamedTuple):
 
 
 def assemble(program: Program, on_tensors: bool) -> Compiled:
+    if len(program.inputs) + len(program.outputs) > _MOST_ARRAYS:
+        raise NotRecordable(f"it takes and returns more than {_MOST_ARRAYS:,} arrays and floats")
     return _Assembler(program).assemble(on_tensors)
 
 

@@ -188,6 +188,20 @@ class Builder:
             self._computed[key] = condition
             self.emit("guard", None, condition)
 
+    def guard_values(self, x: View, values: Any) -> None:
+        """Hold only for these values, NaNs and the signs of zeros included."""
+        is_float = "float" in x.dtype
+        dtype = "float64" if is_float else "int64"
+        x, y = (self.cast(view, dtype) for view in (x, self.constant(values, x.dtype)))
+        same = self.map("equal", "bool", x, y)
+        if is_float and not np.all(values):
+            inverses = (self.map("divide", dtype, self.constant(1, dtype), v) for v in (x, y))
+            same = self.map("logical_and", "bool", same, self.map("equal", "bool", *inverses))
+        if is_float and np.isnan(values).any():
+            nans = (self.map("not_equal", "bool", v, v) for v in (x, y))
+            same = self.map("logical_or", "bool", same, self.map("logical_and", "bool", *nans))
+        self.guard(same)
+
     def forget_after(self, count: int) -> None:
         """Drop the operations of a call that turned out to be unsupported."""
         if len(self.operations) > count:

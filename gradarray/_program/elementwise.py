@@ -143,6 +143,7 @@ def record(function: Callable[..., Sequence[Any]], examples: Sequence[Any]) -> P
     Each buffer of the program holds one number, or one value for each element.
     """
     recorder = new_recorder()
+    recorder.may_guard = False
     inputs = list(map(recorder.add_input, examples))
     with recorder.recording():
         results = function(recorder.library_for(NUMPY).xp, *inputs)

@@ -12,9 +12,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._arrays import Library, is_integer
+from .._ext.arguments import leaves
 from . import indexing
 from .builder import Builder, Unsupported, broadcast_shapes, number_in
-from .operations import Shape, View
+from .operations import Buffer, Shape, View
 
 
 class Call(NamedTuple):
@@ -35,7 +36,7 @@ _SYNONYMS = {
     "acosh": "arccosh",
     "asin": "arcsin",
     "asinh": "arcsinh",
-    "astype": "to float double half long int bool type_as copy clone positive pos detach item",
+    "astype": "to float double half long int bool type_as copy clone positive pos detach",
     "atan": "arctan",
     "atan2": "arctan2",
     "atanh": "arctanh",
@@ -70,6 +71,11 @@ _UNARY = """abs negative sqrt floor ceil trunc round exp expm1 log log1p tanh si
 _BINARY = (
     "add subtract multiply divide maximum minimum floor_divide remainder logaddexp atan2 hypot"
 )
+# A lowering takes these parameters for constants, or goes by the result's shape instead.
+_SETTINGS = frozenset(
+    {"axis", "dim", "dims", "shift", "shape", "sizes", "ord", "correction", "ddof"}
+    | {"keepdim", "keepdims", "_keepdim_or_dtype"}
+)
 
 
 def _work_dtype(dtype: str) -> str:
@@ -82,10 +88,19 @@ def _checked(*operands: Any) -> None:
         raise Unsupported
 
 
+def _widened(call: Call, x: Operand, dtype: str) -> View:
+    """An operand of a call that the library makes in this dtype."""
+    work = _work_dtype(dtype)
+    if work != dtype and call.library.dialect == "torch":
+        # torch lets a number that does not fit wrap around.
+        x = call.builder.cast(call.builder.cast(x, work), dtype)
+    return call.builder.cast(x, work)
+
+
 def _apply(call: Call, name: str, *operands: Operand) -> View:
     _checked(*operands)
-    builder, dtype = call.builder, _work_dtype(call.dtype)
-    return builder.map(name, dtype, *[builder.cast(x, dtype) for x in operands])
+    widened = [_widened(call, x, call.dtype) for x in operands]
+    return call.builder.map(name, _work_dtype(call.dtype), *widened)
 
 
 def _unary(name: str) -> Lowering:
@@ -106,11 +121,11 @@ def _comparison(name: str, swapped: bool = False) -> Lowering:
                 import torch
 
                 promote = torch.result_type
-            dtype = _work_dtype(library.dtype_name(promote(*call.examples)))
+            dtype = library.dtype_name(promote(*call.examples))
         else:
             dtype = "float64"
         dtype = "int64" if dtype == "bool" else dtype
-        operands = builder.cast(x, dtype), builder.cast(y, dtype)
+        operands = _widened(call, x, dtype), _widened(call, y, dtype)
         return builder.map(name, "bool", *(operands[::-1] if swapped else operands))
 
     return lower
@@ -178,7 +193,7 @@ def _reduction(name: str, default_axis: int | None = None, mean: bool = False) -
         keepdims: Any = None,
         keepdim: Any = None,
     ) -> View:
-        if isinstance(axis, View) or not isinstance(x, View):
+        if not isinstance(x, View):
             raise Unsupported
         axes, builder = _axes(call, x, axis if dim is None else dim), call.builder
         result = builder.reduce(name, axes, builder.cast(x, _work_dtype(call.dtype)))
@@ -228,7 +243,7 @@ def _deviation(
 
 
 def _norm(call: Call, x: View, /, *, axis: Any = None, keepdims: Any = None, ord: Any = 2) -> View:
-    if not isinstance(x, View) or isinstance(ord, View) or ord not in (1, 2):
+    if not isinstance(x, View) or ord not in (1, 2):
         raise Unsupported
     builder, axes, x = call.builder, _axes(call, x, axis), call.builder.cast(x, call.dtype)
     if ord == 1:
@@ -237,7 +252,7 @@ def _norm(call: Call, x: View, /, *, axis: Any = None, keepdims: Any = None, ord
 
 
 def _filled(
-    call: Call, _: Any, /, fill_value: Operand, dtype: Any = None, *, device: Any = None
+    call: Call, shape: Any, /, fill_value: Operand, dtype: Any = None, *, device: Any = None
 ) -> View:
     _checked(fill_value)
     return call.builder.cast(fill_value, call.dtype)
@@ -304,9 +319,9 @@ def _roll(call: Call, x: View, /, shift: Any, axis: Any = None) -> View:
 
 
 def _reshape(
-    call: Call, x: View, /, *args: Any, shape: Any = None, axis: Any = None, copy: Any = None
+    call: Call, x: View, /, *sizes: Any, shape: Any = None, axis: Any = None, copy: Any = None
 ) -> View:
-    if not isinstance(x, View) or any(isinstance(argument, str) for argument in args):
+    if not isinstance(x, View) or any(isinstance(size, str) for size in sizes):
         raise Unsupported  # a list, or an order
     return call.builder.reshape(x, call.shape)
 
@@ -357,12 +372,15 @@ LOWERINGS: dict[str, Lowering] = {
     "var": _variance,
     "std": _deviation,
     "full": _filled,
-    "full_like": _filled,
+    "full_like": lambda call, _, /, fill_value, dtype=None, *, device=None: _filled(
+        call, (), fill_value
+    ),
     "broadcast_to": lambda call, x, /, shape: _astype(call, x),
     "matmul": _matmul,
     "dot": _dot,
     "vecdot": lambda call, x, y, /: _contraction(call, x, y, -1),
     "astype": _astype,
+    "item": lambda call, x, /: _astype(call, x),
     "concat": _concat,
     "stack": _stack,
     "flip": _flip,
@@ -387,7 +405,10 @@ LOWERINGS |= {
 def lower(name: str, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> View | None:
     """A view with the call's result, or None if the library has to compute it."""
     lowering, builder = LOWERINGS[name], call.builder
-    count = len(builder.operations)
+    count, given = len(builder.operations), (*args, *kwargs.values())
+    settings = [given[k] for k in _places_of_settings(name, len(args), tuple(kwargs)) or ()]
+    if Buffer in map(type, leaves(settings)):
+        return None
     try:
         result = builder.cast(lowering(call, *args, **kwargs), call.dtype)
     except Unsupported:
@@ -396,11 +417,17 @@ def lower(name: str, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return result.broadcast_to(call.shape)
 
 
-@functools.cache
 def has_lowering(name: str, count: int, keywords: tuple[str, ...]) -> bool:
     """Whether there is one for a call with this many positional arguments, and these keywords."""
+    return _places_of_settings(name, count, keywords) is not None
+
+
+@functools.cache
+def _places_of_settings(name: str, count: int, keywords: tuple[str, ...]) -> list[int] | None:
+    """Among the positional arguments and then the keywords. None if no lowering takes these."""
+    named = {keyword: count + k for k, keyword in enumerate(keywords)}
     try:
-        inspect.signature(LOWERINGS[name]).bind(*range(count + 1), **dict.fromkeys(keywords))
+        bound = inspect.signature(LOWERINGS[name]).bind(None, *range(count), **named)
     except (KeyError, TypeError):
-        return False
-    return True
+        return None
+    return leaves([places for word, places in bound.arguments.items() if word in _SETTINGS])

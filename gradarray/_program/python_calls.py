@@ -147,6 +147,22 @@ def record_callback(
     return stand_ins
 
 
+def record_error(
+    recorder: "Recorder", name: str, function: Callable[..., Any], arguments: Any, error: Exception
+) -> None:
+    """The recorded function may catch an error, so the program holds only where it recurs."""
+    kind = type(error)
+
+    def raises(*args: Any, **kwargs: Any) -> bool:
+        try:
+            function(*args, **kwargs)
+        except kind:
+            return True
+        return False
+
+    record_callback(recorder, f"{name}, which raises {kind.__name__}", raises, arguments, True)
+
+
 def storing(key: int, form: Form, view: View) -> Operation:
     """Copies a held array to a buffer, which needs it to have the recorded shape."""
     call = PythonCall("a check of a length", lambda x: x, ((Leaf(0),), {}), [key], [form], [])

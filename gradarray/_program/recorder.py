@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Library
+from .._arrays import Library, is_integer
 from .._errors import InvalidArgumentError
 from .._ext.arguments import leaves, map_leaves
 from . import indexing
@@ -17,7 +17,7 @@ from .active import NotRecordable, StandInBase, active, example_of, unrecorded
 from .builder import Builder, Unsupported
 from .lowering import Call, has_lowering, lower
 from .operations import Buffer, Operation, Program, View, new_view, without_dead_code
-from .python_calls import Form, record_callback, storing
+from .python_calls import Form, record_callback, record_error, storing
 from .storage import (
     Geometry,
     Storage,
@@ -34,6 +34,8 @@ _LARGEST_CONSTANT = 65536
 _CHECKED_BYTES = 2**24
 # What the tape does with a sparse gradient. These keep the length of a callback's result open.
 _FOR_ANY_LENGTH = frozenset({"astype", "concat", "copy", "sum"})
+# Whether these return a view, and which, depends on the values.
+_VIEWS_BY_VALUE = frozenset({"", "real_if_close", "trim_zeros"})
 _UNIFORM = frozenset(
     f"{prefix}{name}{suffix}"
     for name in ("zeros", "ones", "full", "empty")
@@ -56,6 +58,9 @@ class Recorder:
         self.builder, self._class_for, self.library_for = Builder(), stand_in_class, library_for
         self.inputs: list[Buffer] = []
         self.has_ended, self._is_paused, self.keys = False, False, itertools.count(-1, -1)
+        # Without guards, a comparison of Python floats has to stay a stand-in.
+        self.may_guard = True
+        self.classes: set[type[StandInBase]] = set()
         # The plain arrays that were operands, with checksums of their values at the time.
         self.captured: dict[Geometry, tuple[StandInBase, int]] = {}
 
@@ -82,7 +87,8 @@ class Recorder:
     def stand_in(self, example: Any, content: View, geometry: Geometry | None = None) -> Any:
         geometry = geometry or geometry_of(example)
         storage = Storage(geometry, self.builder.settled(content))
-        return self._class_for(example)(self, storage, geometry, example)
+        self.classes.add(kind := self._class_for(example))
+        return kind(self, storage, geometry, example)
 
     def add_input(self, example: Any) -> Any:
         geometry = geometry_of(example)
@@ -156,6 +162,8 @@ class Recorder:
         """Call a function that writes to none of its arguments. `name` finds its lowering."""
         if len(self.builder.operations) > MOST_OPERATIONS:
             raise too_long()
+        if "raise" in np.geterr().values():
+            raise NotRecordable("it has NumPy raise floating-point errors")
         arguments = map_leaves(self._owned, (args, kwargs))
         operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, StandInBase)]
         for operand in operands:
@@ -165,21 +173,30 @@ class Recorder:
                 self.measured(operand)
         is_known = has_lowering(name, len(args), tuple(kwargs))
         examples = map_leaves(example_of, arguments)
-        if is_known:
-            result = function(*examples[0], **examples[1])
-        else:
-            result = self._call_unknown(function, examples, operands)
+        try:
+            if is_known:
+                result = function(*examples[0], **examples[1])
+            else:
+                result = self._call_unknown(function, examples, operands)
+        except Exception as error:
+            if operands:
+                record_error(self, name, function, arguments, error)
+            raise
         found = leaves(result)
         bases = [base_of(value, operands) for value in found]
-        if name and name != "trim_zeros" and found and all(base is not None for base in bases):
+        if name == "getitem" and (row := self._as_gather(arguments, operands, result)) is not None:
+            return row
+        if name not in _VIEWS_BY_VALUE and found and all(base is not None for base in bases):
             if not is_known:
                 result = function(*examples[0], **examples[1])
-            if (shared := self._as_views(result, bases, operands)) is not None:
+            if (shared := self._as_views(name, result, bases, operands)) is not None:
                 return shared
         if len(found) == 1 and found[0] is result and bases[0] is None:
             content = self._content(name, is_known, arguments, examples[0], operands, result)
             if content is not None:
-                return self.stand_in(result, content)
+                made = self.stand_in(result, content)
+                # Nothing can stand in for True or False: Python tests those by identity.
+                return self.read(made) if type(result) is bool and self.may_guard else made
         for base in bases:
             if base is not None:
                 base._storage.read_only = "it writes to an array that has a view of another dtype"
@@ -197,8 +214,12 @@ class Recorder:
             return function(*args, **kwargs)
         arguments = map_leaves(self._owned, (args, kwargs))
         examples = map_leaves(example_of, arguments)
-        with self.paused():
-            result = function(*examples[0], **examples[1])
+        try:
+            with self.paused():
+                result = function(*examples[0], **examples[1])
+        except Exception as error:
+            record_error(self, function.__name__, function, arguments, error)
+            raise
         if result is examples[0][0]:
             return args[0]
         return record_callback(self, function.__name__, function, arguments, result, True, unsized)
@@ -216,7 +237,23 @@ class Recorder:
             )
         return result
 
-    def _as_views(self, result: Any, bases: list[Any], operands: list[StandInBase]) -> Any:
+    def _as_gather(self, arguments: Any, operands: list[StandInBase], result: Any) -> Any:
+        """`x[k]` is a view. If x is never written, a copy does as well, and needs no guard on k."""
+        x = operands[0]
+        if len(operands) < 2 or not x._storage.read_only or base_of(result, [x]) is None:
+            return None
+        _, shape, _, dtype = geometry_of(result)
+        call = Call(self.builder, library_of_example(result), shape, dtype, ())
+        content = lower("getitem", call, map_leaves(self._as_operand, arguments[0]), {})
+        if content is None:
+            return None
+        row = self.stand_in(result, content)
+        row._storage.read_only = x._storage.read_only
+        return row
+
+    def _as_views(
+        self, name: str, result: Any, bases: list[Any], operands: list[StandInBase]
+    ) -> Any:
         examples = leaves(result)
         if any(getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)() for x in examples):
             return None
@@ -232,9 +269,11 @@ class Recorder:
                 if is_same
                 else self._class_for(example)(self, base._storage, geometry, example)
             )
-        for operand in operands:
-            # An index or a size, which decided the view.
-            if "int" in operand._geometry.dtype and all(operand is not base for base in bases):
+        for operand in () if name == "to" or name.endswith("_as") else operands:
+            # An index, a size or a number such as a rate of dropout, which decided the view.
+            address, shape, _, dtype = operand._geometry
+            decides = is_integer(dtype) or not (address or shape)
+            if decides and all(operand is not base for base in bases):
                 self.read(operand)
         remaining = iter(shared)
         return map_leaves(lambda _: next(remaining), result)
@@ -249,11 +288,14 @@ class Recorder:
             return None
         _, shape, _, dtype = geometry_of(result)
         library, builder = library_of_example(result), self.builder
-        if name in _UNIFORM and operands and operands[0] is next(iter(arguments[0]), None):
+        is_like = name in _UNIFORM and "_" in name
+        if is_like and operands and operands[0] is next(iter(arguments[0]), None):
             # Only the shape and dtype of a first array count.
             operands = operands[1:]
         if 0 in shape and is_known:
-            return new_view(shape, dtype)
+            # An integer may be a size, or an index that has to be checked.
+            sized = (x._geometry for x in operands if 0 not in x._geometry.shape)
+            return None if any(is_integer(x.dtype) for x in sized) else new_view(shape, dtype)
         if all(x._storage.content.buffer.is_constant for x in operands):
             values = library.to_host(result) if is_example(result) else np.asarray(result)
             if name in _UNIFORM and values.size and ("full" not in name or _is_uniform(values)):
@@ -278,9 +320,7 @@ class Recorder:
             builder.guard(view if values else builder.map("logical_not", "bool", view))
             return example
         try:
-            dtype = "float64" if "float" in view.dtype else "int64"
-            both = (builder.cast(x, dtype) for x in (view, builder.constant(values, view.dtype)))
-            builder.guard(builder.map("equal", "bool", *both))
+            builder.guard_values(view, values)
         except Unsupported:
             self.apply("", np.array_equal, value, np.array(values))
         return example
@@ -307,8 +347,12 @@ class Recorder:
                 indexing.scatter(builder, window, places, source, dialect, add)
         except Unsupported:
             self.update(function, target, index, values)
-        else:
+            return
+        try:
             function(*examples)
+        except Exception as error:
+            # The operations above are invalid, so the function must not catch this and go on.
+            raise NotRecordable(f"a write raised {type(error).__name__}: {error}") from error
 
     def update(self, function: Callable[..., Any], target: Any, *args: Any, **kwargs: Any) -> None:
         """Any call that writes to its first argument. The executor has it write to a copy."""

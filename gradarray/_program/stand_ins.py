@@ -25,10 +25,7 @@ def _names(text: str, suffix: str = "") -> frozenset[str]:
 
 
 # These tell what an array is like, which is the same on every call.
-_OF_SIZE = _names(
-    """shape size nbytes strides flags numel nelement stride is_contiguous may_share_memory
-    shares_memory __len__"""
-)
+_OF_SIZE = _names("""shape size nbytes strides flags numel nelement stride is_contiguous __len__""")
 _FACTS = _OF_SIZE | _names(
     """ndim dtype device itemsize result_type can_cast finfo iinfo isdtype broadcast_shapes
     iscomplexobj isrealobj dim ndimension element_size is_floating_point is_complex is_cpu is_cuda
@@ -37,8 +34,12 @@ _FACTS = _OF_SIZE | _names(
 )
 _COMPUTED_ATTRIBUTES = _names("T mT mH H real imag")
 _ARITHMETIC = _names("add sub mul truediv floordiv mod pow matmul and or xor lshift rshift")
+# NumPy's functions that write to their first argument, and those whose third is `out`.
+_UPDATES = _names("copyto fill_diagonal place put put_along_axis putmask")
+_THIRD_IS_OUT = _names("all amax amin any max min")
 _UNRECORDABLE = _names(
-    "data_ptr numpy untyped_storage storage storage_offset backward register_hook tobytes tofile"
+    """data_ptr numpy untyped_storage storage storage_offset backward register_hook tobytes tofile
+    may_share_memory shares_memory"""
 ) | _names(
     # In place, these change something other than the values, or draw random ones.
     """as_strided resize resize_as set squeeze unsqueeze swapaxes swapdims t transpose detach
@@ -67,6 +68,10 @@ def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     elif name in ("copy_", "fill_", "fill", "zero_") and len(args) <= 2 and not kwargs:
         _assign(recorder, args[0], ..., args[1] if args[1:] else 0)
         return None if name == "fill" else args[0]
+    elif name.endswith(".at") or (name in _UPDATES and isinstance(example_of(args[0]), np.ndarray)):
+        return recorder.update(function, *args, **kwargs)
+    elif name in _THIRD_IS_OUT and len(args) == 3 and is_example(args[2]):
+        return call(name, function, *args[:2], out=args[2], **kwargs)
     elif name.endswith("_") and not name.endswith("__"):
         if has_lowering(name[:-1], len(args), tuple(kwargs)):
             _assign(
@@ -81,9 +86,14 @@ def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     if (out := kwargs.pop("out", None)) is None:
         return recorder.apply(name, function, *args, **kwargs)
     (out, *others) = out if type(out) is tuple else [out]
-    if others or "where" in kwargs:
-        raise NotRecordable(f"it calls {name} with out= and where=, or with several outputs")
-    _assign(recorder, out, ..., recorder.apply(name, function, *args, **kwargs))
+    if others:
+        raise NotRecordable(f"it calls {name} with several outputs in out=")
+    if "where" in kwargs:
+        recorder.update(
+            lambda x, *rest, **named: function(*rest, out=x, **named), out, *args, **kwargs
+        )
+    else:
+        _assign(recorder, out, ..., recorder.apply(name, function, *args, **kwargs))
     return out
 
 
@@ -169,22 +179,48 @@ def _in_place(name: str) -> Callable[..., Any]:
     return method
 
 
-def _reading(function: Any) -> Callable[..., Any]:
+def _reading(function: Any, deciding: Callable[[Any], Any] | None = None) -> Callable[..., Any]:
+    """If `deciding(x)` settles the result, then only that has to be the same on later calls."""
+
     def method(self: "StandIn", *args: Any) -> Any:
-        result = function(self._example, *args)
         if not self._recorder.has_ended:
-            self._recorder.read(self)
-        return result
+            is_float = self._geometry.dtype in ("float32", "float64")
+            decisive = deciding(self) if deciding and is_float and not args else self
+            self._recorder.read(decisive)
+        return function(self._example, *args)
 
     return method
 
 
+def _rounding(function: Any, name: str) -> Callable[..., Any]:
+    # Adding 0 takes the sign from a zero.
+    return _reading(function, lambda x: getattr(library_of(x).xp, name)(x) + 0)
+
+
 class StandIn(StandInBase):
     __slots__ = ()
-    __hash__ = object.__hash__
 
-    __bool__, __float__, __int__, __complex__ = map(_reading, (bool, float, int, complex))
-    __index__, __round__, __trunc__ = map(_reading, (operator.index, round, math.trunc))
+    __float__, __complex__, __index__ = map(_reading, (float, complex, operator.index))
+    __int__, __trunc__ = _rounding(int, "trunc"), _rounding(math.trunc, "trunc")
+    __floor__, __ceil__ = _rounding(math.floor, "floor"), _rounding(math.ceil, "ceil")
+    __round__ = _rounding(round, "round")
+
+    def __bool__(self) -> bool:
+        if not self._recorder.has_ended:
+            truth = self if self._geometry.dtype == "bool" else operator.ne(self, 0)
+            if isinstance(truth, StandIn):
+                self._recorder.read(truth)
+        return bool(self._example)
+
+    def __hash__(self) -> int:
+        is_number = isinstance(self._example, np.generic | float)
+        return _reading(hash)(self) if is_number else object.__hash__(self)
+
+    def __divmod__(self, other: Any) -> Any:
+        return call("divmod", divmod, self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return call("divmod", divmod, other, self)
 
     shape = property(lambda self: measured(self).shape)
     ndim = property(lambda self: len(self._geometry.shape))
@@ -337,8 +373,6 @@ class NumberStandIn(ArrayStandIn, TensorStandIn):
     """Stands in for a Python float, which goes with the arrays of any library."""
 
     __slots__ = ()
-    __hash__ = _reading(hash)
-    __floor__, __ceil__ = map(_reading, (math.floor, math.ceil))
     # The tape takes it for a NumPy scalar.
     shape, size, dtype, device = (), 1, property(lambda self: np.dtype(type(self._example))), "cpu"
 

@@ -14,7 +14,7 @@ from .._arrays import NUMPY, Library, find_library
 from .._ext import views
 from .._ext.tape import Recorded
 from .active import NotRecordable, StandInBase, Wrapper
-from .builder import Builder
+from .builder import Builder, executor
 from .operations import SIZES, Buffer, Shape, View, extent
 
 _NUMBERS = {float: "float64", bool: "bool", int: "int64"}
@@ -76,6 +76,9 @@ def _numpy_layout(
 def _layout(shape: Shape, strides: Sequence[int], dtype: str) -> tuple[Shape, Shape, str]:
     if dtype not in SIZES:
         raise NotRecordable(f"it uses an array of dtype {dtype}")
+    # A product has one axis more than its factors.
+    if len(shape) >= executor.MOST_AXES:
+        raise NotRecordable(f"it uses an array of more than {executor.MOST_AXES - 1} axes")
     steps = [stride * (n > 1 and 0 not in shape) for n, stride in zip(shape, strides, strict=True)]
     return shape, tuple(steps), dtype
 

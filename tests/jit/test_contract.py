@@ -225,7 +225,7 @@ def test_a_written_argument_is_written_once_a_call(write, xp):
 
 def test_an_argument_that_the_library_writes_is_written_once_a_call():
     fast, x = ga.jit(lambda x: np.put(x, [0], x[0] + 1)), np.zeros(2)
-    with plainly("read-only"):
+    with plainly("writes to one of its arguments"):
         fast(x)
     assert_close(x, [1, 0])
 

@@ -64,7 +64,7 @@ def _extreme(name: str) -> Callable[..., Any]:
         dim = axis if dim is None else dim
         if dim is None:
             return getattr(ops, name)(x)
-        if type(plain(dim)).__module__.startswith("torch"):
+        if hasattr(dim, "dim"):
             return getattr(ops, f"{name}imum")(x, dim)
         found = getattr(plain(x), name)(dim, keepdim)
         return type(found)(
