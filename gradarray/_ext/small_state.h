@@ -37,12 +37,14 @@ INLINED void widen(const int16_t *restrict halves, int count, float *restrict va
     for (int i = 0; i < count; i++) values[i] = from_bfloat16(halves[i]);
 }
 
-INLINED void halve(const float *restrict values, int count, uint32_t noise, int16_t *restrict halves) {
+INLINED void halve(const float *restrict values, int count, uint32_t noise,
+                   int16_t *restrict halves) {
     for (int i = 0; i < count; i++, noise += GOLDEN) {
         /* A NaN of either sign loses its payload, which the noise could carry out of. */
         int32_t bits = float_bits(values[i]);
         uint32_t capped = bits < 0x7FC00000 ? bits : 0x7FC00000;
-        halves[i] = (int16_t)(((capped < 0xFFC00000u ? capped : 0xFFC00000u) + (noise >> 16)) >> 16);
+        capped = capped < 0xFFC00000u ? capped : 0xFFC00000u;
+        halves[i] = (int16_t)((capped + (noise >> 16)) >> 16);
     }
 }
 

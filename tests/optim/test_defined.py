@@ -34,11 +34,7 @@ def only_kernels(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
-def test_a_users_adamw_does_all_that_the_built_in_one_does(any_lib, dtype):
-    lib = any_lib
-    if not lib.mutable and dtype != "float32":
-        pytest.skip("JAX compiles each new dtype")
-
+def test_a_users_adamw_does_all_that_the_built_in_one_does(lib, dtype):
     def run(kind, **options):
         rng = np.random.default_rng(0)
         params = [laid_out(lib, rng.normal(size=(3, 500)), "strided", dtype)[0] for _ in "ab"]

@@ -98,7 +98,10 @@ def test_a_run_resumes_bit_for_bit(name, settings, tmp_path):
 
 
 def test_immutable_arrays_are_replaced():
-    assert_follows_torch(JAX, "Muon", {}, "float32", 2)
+    opt = ga.Adafactor(JAX.array([2.0]), lr=0.25)
+    opt.step(JAX.array([3.0]))
+    assert_close(opt.params, [1.5])
+    assert_close(opt.state_dict()["state"]["x"]["variance"], [9])
 
 
 def test_radam_waits_five_steps_in_float32_too():

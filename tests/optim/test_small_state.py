@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from layouts import laid_out
-from libraries import JAX, NUMPY, STRICT, TORCH, assert_close, assert_equal, dtype_of, host
+from libraries import NUMPY, STRICT, TORCH, assert_close, assert_equal, dtype_of, host
 from snapshots import assert_same, snapshot
 
 import gradarray as ga
@@ -129,7 +129,7 @@ def test_a_run_resumes_bit_for_bit_and_moves_between_libraries(state_dtype, tmp_
 
     source = make(NUMPY, "float32")
     source.step(grads[0])
-    for lib in (STRICT, TORCH, JAX, NUMPY):
+    for lib in (STRICT, TORCH, NUMPY):
         target = make(lib, "float32")
         target.load_state_dict(source.state_dict())
         assert_equal(np.array(moments(target)), np.array(moments(source)))

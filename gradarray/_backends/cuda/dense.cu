@@ -84,7 +84,8 @@ KERNEL dense_step(const DenseJob job) {
         double step = read_number(tensor.step, tensor.step_kind) + 1;
         FUNCTION_OF(VARIANT, _prologue)(job.constants, job.lr, step, nullptr, of_block.scalars);
         of_block.scale = Scale<real>::of(factor_of(job.scaling), tensor.grad_kind);
-        of_block.rounding = Rounding::of(tensor.param_kind, tensor.master ? -1 : tensor.stream, step);
+        i64 stream = tensor.master ? -1 : tensor.stream;
+        of_block.rounding = Rounding::of(tensor.param_kind, stream, step);
     }
     __syncthreads();
     const Shared shared = of_block;

@@ -161,8 +161,8 @@ cdef void update_range(
     cdef int64_t count
     # While a tile is worked on in several passes, memory would stand idle. So tiles are then
     # short, and later ones are asked for meanwhile.
-    cdef bint is_one_pass = not (job.rule.variant == NULL or progress.small.itemsize or progress.has_master)
-    cdef int64_t longest = TILE if is_one_pass else SHORT_TILE
+    cdef bint converts = progress.small.itemsize or progress.has_master
+    cdef int64_t longest = SHORT_TILE if converts or job.rule.variant == NULL else TILE
     # Noise belongs to an element's index, so stochastic rounding keeps the logical order.
     if not (progress.stochastic or progress.small.itemsize):
         axes = order
