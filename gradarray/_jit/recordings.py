@@ -110,6 +110,9 @@ class Trace:
     def __init__(self, call: Call, whole: bool) -> None:
         self._recorder: Recorder = new_recorder()
         self._call, self._whole = call, whole
+        self._kept: dict[int, tuple[Any, Watch]] = {}
+        if whole:
+            self._recorder.on_kept = self._keep
         with self._recorder.recording():
             inputs = list(map(self._recorder.add_input, call.examples))
             args, kwargs = filled(call.template, inputs)
@@ -127,6 +130,19 @@ class Trace:
             if whole:
                 self._finish(result, inputs)
 
+    def _keep(self, value: Any) -> None:
+        if id(value) not in self._kept:
+            self._kept[id(value)] = value, Watch(value)
+
+    @property
+    def is_outlived(self) -> bool:
+        return self._recorder.is_outlived
+
+    def reads_from(self, earlier: "Trace") -> bool:
+        """Whether the program needs an array that the earlier run computed and stored."""
+        views = (v for operation in self.program.operations for v in operation.operands)
+        return any(self._recorder.inherited.get(v.buffer) is earlier._recorder for v in views)
+
     def _look(self, result: Any) -> None:
         recorder, (template, leaves, _) = self._recorder, taken_apart(result)
         if Traced in map(type, leaves):
@@ -139,6 +155,11 @@ class Trace:
         self.watch = self._call.watch() if self._whole else None
 
     def _finish(self, result: Any, inputs: list[Any]) -> None:
+        self._recorder.on_kept = lambda _: None
+        if any(watch.changed() for _, watch in self._kept.values()):
+            raise NotRecordable(
+                "it changes a closure or a sparse matrix after giving it to a library"
+            )
         template, values, statics = taken_apart(result)
         for value in statics:
             if not isinstance(value, CONSTANTS) and type(value).__module__ != "torch":
@@ -241,11 +262,16 @@ def _verified(call: Call) -> tuple[Trace, Watch]:
         if old != new:
             raise call.source.impure(f"it draws from {label}")
     assert trace.watch is not None
-    if first.signature != trace.signature or trace.watch.changed():
+    if first.signature != trace.signature or trace.watch.changed() or first.is_outlived:
+        changed = first.signature != trace.signature and difference(
+            first.value, trace.value, trace.dtypes
+        )
         # The first run may have filled a cache, or a custom backward pass may have side effects.
         first, trace = trace, Trace(call, whole=True)
         if signature(first.program) != signature(trace.program):
             raise call.source.impure("two runs on the same arguments computed different things")
+        if trace.reads_from(first) or (changed and not any(map(_is_shared, call.examples))):
+            raise call.source.impure("its result depends on what it stored in an earlier call")
     if mismatch := difference(value, trace.value, trace.dtypes):
         if are_identical(first.value, trace.value):
             raise NotRecordable(f"its plain and its recorded result differ {mismatch}")

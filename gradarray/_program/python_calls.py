@@ -1,6 +1,7 @@
 """Calls that the executor hands back to the library."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -141,6 +142,9 @@ def record_callback(
     stand_ins = map_leaves(stand_in, result)
     template = _as_template(map_leaves(lambda leaf: places.get(id(leaf), leaf), arguments))
     constants = [leaf for leaf in leaves(arguments) if id(leaf) not in places]
+    for constant in constants:
+        if type(constant) is FunctionType or hasattr(constant, "nnz"):
+            recorder.on_kept(constant)
     keys: list[Any] = [x._storage.key for x in held]
     call = PythonCall(name, function, template, keys, expected, constants)
     recorder.builder.operations.append(Operation("python", tuple(results), operands, call))

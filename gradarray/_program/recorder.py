@@ -61,6 +61,11 @@ class Recorder:
         # Without guards, a comparison of Python floats has to stay a stand-in.
         self.may_guard = True
         self.classes: set[type[StandInBase]] = set()
+        # The functions and sparse matrices that callbacks are given are shown to this.
+        self.on_kept: Callable[[Any], None] = lambda _: None
+        # Whether a stand-in was computed with after the end, and the buffers of such stand-ins.
+        self.is_outlived = False
+        self.inherited: dict[Buffer, Recorder] = {}
         # The plain arrays that were operands, with checksums of their values at the time.
         self.captured: dict[Geometry, tuple[StandInBase, int]] = {}
 
@@ -105,7 +110,10 @@ class Recorder:
                 return value
             if not value._recorder.has_ended:
                 raise NotRecordable("it uses a value of an enclosing jit that is not an argument")
-            value = value._example
+            stand_in = self.own(value._example)
+            if value._geometry.address and not value._storage.content.buffer.is_constant:
+                self.inherited[stand_in._storage.content.buffer] = value._recorder
+            return stand_in
         geometry = geometry_of(value)
         memory = (
             library_of_example(value).to_host(value) if is_example(value) else np.asarray(value)

@@ -51,8 +51,10 @@ _UNRECORDABLE = _names(
 
 def call(name: str, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Make a library's call, of any kind, on arguments among which there may be stand-ins."""
-    found = (leaf._recorder for leaf in leaves((args, kwargs)) if isinstance(leaf, StandInBase))
+    found = [leaf._recorder for leaf in leaves((args, kwargs)) if isinstance(leaf, StandInBase)]
     recorder = next((recorder for recorder in found if not recorder.has_ended), active.get())
+    for ended in found if recorder is None else ():
+        ended.is_outlived = True
     if recorder is None or name in _FACTS:
         args, kwargs = map_leaves(measured if name in _OF_SIZE else example_of, (args, kwargs))
         return function(*args, **kwargs)

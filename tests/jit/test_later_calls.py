@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch.autograd import forward_ad
@@ -246,3 +247,44 @@ def test_what_the_executor_has_no_room_for_runs_plainly():
         assert_like_plain(lambda x: 2 * x, X.reshape(*[1] * 16, -1))
     with plainly("more than 65,532 arrays"):
         assert_like_plain(lambda numbers: numbers[-1], [float(k) for k in range(65_540)])
+
+
+@pytest.mark.parametrize(
+    ("start", "keep"), [(X, np.copy), (0 * X, np.copy), (0.0, lambda x: float(x.sum()))]
+)
+def test_a_result_that_depends_on_the_last_call_is_impure(start, keep):
+    last = [start]
+
+    def change(x):
+        result, last[0] = x - last[0], keep(x)
+        return result
+
+    with pytest.raises(ga.ImpureFunctionError, match="stored in an earlier call"):
+        ga.jit(change)(X)
+
+
+def test_state_that_is_only_written_or_is_set_once_is_not_impure():
+    state = {"total": 0 * X}
+
+    def f(x):
+        state["total"] = state["total"] + x
+        return x - state.setdefault("first", x.mean(0))
+
+    assert_like_plain(f, X, 2 * X)
+
+
+def test_a_callback_does_not_see_later_changes_to_what_it_was_given():
+    def with_closure(x):
+        for k in (2, 3):
+            x = np.apply_along_axis(lambda row: row * k, 0, x)  # noqa: B023
+        return x
+
+    def with_matrix(x):
+        matrix = scipy.sparse.eye_array(2, format="csr")
+        x = matrix @ x
+        matrix.data *= 2
+        return matrix @ x
+
+    for f in (with_closure, with_matrix):
+        with plainly("changes a closure or a sparse matrix"):
+            assert_like_plain(f, X, 2 * X)
