@@ -12,8 +12,9 @@ import numpy as np
 
 from .._arrays import NUMPY, Array, Library, library_of, register_library
 from .active import NotRecordable, StandInBase, active, example_of
+from .calls import call, measured
 from .recorder import Recorder
-from .stand_ins import ArrayStandIn, NumberStandIn, TensorStandIn, call, class_for, measured
+from .stand_ins import ArrayStandIn, NumberStandIn, TensorStandIn, class_for
 from .storage import is_example
 
 _FACTS = """dtype_name dtype widest has device itemsize is_read_only is_marked_frozen is_scalar
