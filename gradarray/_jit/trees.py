@@ -18,6 +18,7 @@ from .._program.active import StandInBase, Wrapper, example_of
 
 _FOREIGN = Part.FOREIGN.value, None, None
 _IMMUTABLE = (int, str, bool, type(None))
+_MOST_COMPARED = 64
 
 
 class Identity:
@@ -48,17 +49,17 @@ def describe(value: Any) -> tuple[int, Any, Any]:
         return (Part.ARRAY if kind is np.memmap else Part.FOREIGN), None, value
     if (branch := _as_branch(value)) is not None:
         return Part.BRANCH, branch[0], branch[1:]
+    if kind in (set, frozenset) and len(value) <= _MOST_COMPARED:
+        # With the items' types, since 1 equals 1.0.
+        return Part.STATIC, (kind, *[(type(item), item) for item in value]), None
     library = find_library(value)
     if library is None:
         # Equal objects of one of the user's classes may still differ in what the function reads.
         by_value = (
             isinstance(value, _IMMUTABLE) or not hasattr(value, "__dict__") or callable(value)
         )
-        return (
-            Part.STATIC,
-            (kind, value if by_value and _is_hashable(value) else Identity(value)),
-            None,
-        )
+        by_value = by_value and kind is not frozenset and _is_hashable(value)
+        return Part.STATIC, (kind, value if by_value else Identity(value)), None
     if library is NUMPY:
         return Part.ARRAY, kind, np.asarray(value)
     if library.name != "torch" or not value.is_cpu:

@@ -76,6 +76,9 @@ class PythonCall(NamedTuple):
     def run(
         self, operands: list[Any], results: list[np.ndarray], inputs: list[Any], held: Any
     ) -> bool:
+        if FunctionType in map(type, self.constants):
+            # A user's function may keep what it is given, and the workspace does not last.
+            operands = [operand.copy("K") for operand in operands]
         operands += [held[key] if key < 0 else inputs[key] for key in self.held]
         args, kwargs = filled(self.arguments, operands)
         try:

@@ -212,6 +212,20 @@ def test_equal_slices_select_one_recording():
     assert assert_like_plain(lambda x, s: x[s], *[(X, slice(k, None)) for k in (0, 1, 0, 1)]) == 2
 
 
+def test_sets_select_a_recording_by_their_items_and_those_items_types():
+    sets = {1}, {1}, frozenset([1]), frozenset([1.0])
+    assert assert_like_plain(lambda x, s: x * min(s), *[(np.arange(2), s) for s in sets]) == 3
+
+
+def test_a_callback_may_keep_the_arrays_that_it_is_given():
+    kept = []
+    fast = ga.jit(lambda x: np.apply_along_axis(lambda row: kept.append(row) or row, 1, 2 * x))
+    fast(X)
+    rows = kept[-2:]
+    fast(-X)
+    np.testing.assert_array_equal(rows, 2 * X)
+
+
 def test_torchs_autograd_sees_a_captured_tensor_whenever_it_should():
     weight = torch.ones(2)
     of_tensor, of_float = ga.jit(lambda x: weight * x), ga.jit(lambda a: weight * a)
