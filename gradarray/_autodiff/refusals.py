@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
+import numpy as np
+
 from .._errors import NotDifferentiableError
 
 # The names that have a form for traced arrays under the same name in `gradarray`.
@@ -50,6 +52,9 @@ def _library_frames() -> list[FrameType]:
 
 def _public_name(frame: FrameType) -> tuple[str, str] | None:
     """The module and the name by which a frame's function is called, unless it is private."""
+    if frame.f_code.co_name == "__ua_function__":
+        # scipy.fft's own functions are compiled dispatchers, which leave no frame.
+        return "scipy.fft", frame.f_locals["method"].__name__
     if (owner := frame.f_locals.get("self")) is None:
         # A decorator's frame holds the function that it wraps.
         wrapped = filter(inspect.isfunction, frame.f_locals.values())
@@ -92,6 +97,10 @@ def _within_library() -> NotDifferentiableError | None:
     elif head in REPLACED.get(module, "").split():
         methods = ("", *_DENSITIES, *_OTHER_METHODS.get(head, _TAILS))
         advice = f"write gradarray.{module}.{name} instead" if method in methods else advice
+    elif module in ("scipy.fft", "scipy.linalg"):
+        theirs = module.removeprefix("scipy.")
+        if hasattr(getattr(np, theirs), name):
+            advice = f"write np.{theirs}.{name} instead, with NumPy's arguments"
     return NotDifferentiableError(f"{module}.{name} cannot take traced arrays; {advice}")
 
 

@@ -217,6 +217,10 @@ cdef class Operation:
         cdef Recorded first = None
         cdef Node node, model = None
         cdef Py_ssize_t position, traced = 0
+        if self.simple and not self.variadic and len(operands) > len(self.rules):
+            # Each operand needs a rule, and a ufunc would write its result into a further one.
+            if any([isinstance(operand, Recorded) for operand in operands[len(self.rules):]]):
+                raise TypeError(f"this operation takes {len(self.rules)} traced operands at most")
         for operand in operands:
             if isinstance(operand, Recorded):
                 traced += 1

@@ -11,7 +11,7 @@ from .._autodiff.refusals import no_rule
 from .._autodiff.rules import matrix_functions, solves
 from .._autodiff.rules.complex_values import adjoint
 from .._autodiff.rules.formulas import as_floats, as_inexact
-from .._autodiff.rules.helpers import open_grid, transpose
+from .._autodiff.rules.helpers import open_grid, transpose, with_leading_axes
 from .._autodiff.rules.shapes import scalar_if_0d
 from .._autodiff.spellings.numpy_linalg import linalg_norm
 from .._errors import InvalidArgumentError
@@ -164,7 +164,7 @@ def block_diag(*arrs: Any) -> Any:
 @mirrored
 def expm(A: Any) -> Any:
     """The matrix exponential. Its derivatives are right at repeated eigenvalues too."""
-    return matrix_functions.expm(*as_inexact("expm", A))
+    return matrix_functions.expm(with_leading_axes(as_inexact("expm", A)[0], 2))
 
 
 @mirrored

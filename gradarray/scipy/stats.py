@@ -70,7 +70,13 @@ class _Frozen:
         if method is None:
             frozen = original(__name__, self._distribution._name)(*self._args, **self._kwds)
             return getattr(frozen, name)
-        return lambda *x: method(*x, *self._args, **self._kwds)
+        parameters = {key: value for key, value in self._kwds.items() if key != "seed"}
+
+        def evaluate(*args: Any, **kwds: Any) -> Any:
+            point = [kwds.pop(key) for key in ("x", "k") if key in kwds]
+            return method(*args, *point, *self._args, **parameters, **kwds)
+
+        return evaluate
 
 
 def _univariate(name: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._arrays import INEXACT, Array
 from ..._errors import InvalidArgumentError
+from ..._program.active import example_of
 from .. import ops
 from ..primitive import in_one_library
 from ..refusals import no_complex_rule
@@ -66,11 +67,19 @@ def nan_if(mask: Array, x: Array) -> Array:
     return x * nan_where(mask, x) if may_hold(mask) else x
 
 
+def is_readable(x: Array) -> bool:
+    """Whether a check may branch on `x`: on the host, outside `vmap`. `jit` records a guard."""
+    library = library_for(x)
+    return library.real.on_host(example_of(x)) if library.records else library.on_host(x)
+
+
 def checked(x: Array, faults: Array, message: str) -> Array:
-    """`x`, unless there are faults. They raise on the host, and elsewhere make it NaN."""
-    if library_for(faults).on_host(faults) and faults.any():
+    """`x`, unless there are faults. They raise if they can be read, and otherwise make it NaN."""
+    if not is_readable(faults):
+        return nan_if(ops.any(faults), x)
+    if ops.any(faults):
         raise InvalidArgumentError(message)
-    return nan_if(ops.any(faults), x)
+    return x
 
 
 def power_series(coefficients: Sequence[float], x: Array) -> Array:

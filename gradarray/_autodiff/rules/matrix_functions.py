@@ -13,7 +13,7 @@ from ..graph import Pull
 from ..primitive import Primitive
 from ..refusals import no_rule
 from ..traced import library_for, plain, size_of
-from .formulas import as_floats, as_inexact, in_float64, limits_of, nan_if
+from .formulas import as_floats, as_inexact, in_float64, is_readable, limits_of, nan_if
 from .helpers import chain, nonzero_or_one, per_matrix, transpose
 from .scipy_calls import from_scipy
 from .solves import solve_sylvester
@@ -88,6 +88,6 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         ops.astype(x, dtype, copy=False) for x in (solution, squares, values)
     )
     # NumPy gives no residuals below full rank. Where the rank cannot be read, they are NaN then.
-    if height <= width or (library.on_host(rank) and rank < width):
+    if height <= width or (is_readable(rank) and rank < width):
         return solution, squares[:0], rank, values
     return solution, ops.where(rank < width, math.nan, squares), rank, values

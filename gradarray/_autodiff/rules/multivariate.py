@@ -82,6 +82,7 @@ def _degenerate_logpdf(deviations: Array, cov: Array) -> Array:
     return ops.where(outside, -math.inf, ops.sum(solved * deviations, -1) * -0.5 - ops.sum(logs))
 
 
-def normal_entropy(mean: Any = None, cov: Any = 1) -> Array:
+def normal_entropy(mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Array:
+    """A singular covariance raises, even if it is allowed."""
     _, mean, cov = _normal_operands(0.0, mean, cov)
     return _half_log_determinant(ops.linalg.cholesky(cov)) + mean.shape[0] * (LOG_ROOT_2PI + 0.5)

@@ -94,14 +94,24 @@ special("loggamma", lambda y, x: digamma(x))
 gamma = special("gamma", lambda y, x: y * digamma(x))
 special("rgamma", lambda y, x: -y * digamma(x))
 special("gammasgn", lambda y, x: ops.zeros_like(x))
-special(
-    "poch", lambda y, z, m: y * (digamma(z + m) - digamma(z)), lambda y, z, m: y * digamma(z + m)
-)
+special("poch", lambda y, z, m: y * _digamma_rise(z, m), lambda y, z, m: y * digamma(z + m))
 special(
     "binom",
-    lambda y, n, k: y * (digamma(n + 1) - digamma(n - k + 1)),
+    lambda y, n, k: y * _digamma_rise(n - k + 1, k),
     lambda y, n, k: y * (digamma(n - k + 1) - digamma(k + 1)),
 )
+
+
+def _digamma_rise(x: Array, step: Array) -> Array:
+    """ψ(x + step) - ψ(x). Far out the two cancel, so their series are subtracted: DLMF 5.11.2."""
+    end = x + step
+
+    def far() -> Array:
+        p, q = 1 / x, 1 / end
+        terms = 0.5 + (p + q) * (1 / 12 - (p * p + q * q) / 120)
+        return log1p(step / x) + step * p * q * terms
+
+    return replaced(digamma(end) - digamma(x), (x > 200) & (end > 200), far)
 
 
 def polygamma(n: Any, x: Any) -> Array:
@@ -136,15 +146,11 @@ special("gammainccinv", "a", lambda x, a, y: -exp(-log_gamma_density(x, a)))
 
 betaln = special(
     "betaln",
-    lambda y, a, b: digamma(a) - digamma(a + b),
-    lambda y, a, b: digamma(b) - digamma(a + b),
+    lambda y, a, b: -_digamma_rise(a, b),
+    lambda y, a, b: -_digamma_rise(b, a),
     otherwise=lambda a, b: gammaln(a) + gammaln(b) - gammaln(a + b),
 )
-special(
-    "beta",
-    lambda y, a, b: y * (digamma(a) - digamma(a + b)),
-    lambda y, a, b: y * (digamma(b) - digamma(a + b)),
-)
+special("beta", lambda y, a, b: -y * _digamma_rise(a, b), lambda y, a, b: -y * _digamma_rise(b, a))
 
 
 def log_beta_density(x: Array, a: Array, b: Array) -> Array:

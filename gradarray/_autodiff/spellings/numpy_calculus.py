@@ -14,11 +14,20 @@ from .. import ops
 from ..refusals import no_rule
 from ..rules import convolution
 from ..rules.complex_values import conjugate
-from ..rules.formulas import as_floats, checked, in_float64, limits_of, refuse_complex
+from ..rules.elementwise import singular
+from ..rules.formulas import (
+    as_floats,
+    checked,
+    in_float64,
+    is_readable,
+    limits_of,
+    refuse_complex,
+    replaced,
+)
 from ..rules.helpers import Axis, arange_like, axes_in, chain, nonzero_or_one, with_leading_axes
 from ..rules.matrix_functions import lstsq
 from ..rules.shapes import as_arrays, as_own_arrays, promoted, ravel
-from ..traced import library_for, plain, size_of
+from ..traced import Traced, plain, size_of
 from .numpy_shapes import pad
 
 
@@ -44,12 +53,25 @@ def interp(
     below = ops.searchsorted(xp[1:last], ravel(x), side="right")
     below = ops.reshape(below, x.shape)
     above = below + min(last, 1)
-    start, low, high = ops.take(xp, below), ops.take(fp, below), ops.take(fp, above)
-    width = ops.take(xp, above) - start
+    start, end, low, high = (ops.take(of, at) for of in (xp, fp) for at in (below, above))
     with np.errstate(invalid="ignore"):
-        y = ops.where(width == 0, high, low + (high - low) / nonzero_or_one(width) * (x - start))
+        slope = (high - low) / nonzero_or_one(end - start)
+        y = ops.where(end == start, high, low + slope * (x - start))
+        y = replaced(y, ops.isnan(y), lambda: _beside_infinity(x, slope, start, end, low, high))
     y = ops.where(x < xp[0], fp[0] if left is None else left, y)
     return ops.where(x > xp[last], fp[last] if right is None else right, y)
+
+
+def _beside_infinity(
+    x: Array, slope: Array, start: Array, end: Array, low: Array, high: Array
+) -> Array:
+    """NumPy's value in an interval with an end that is not finite."""
+    y = high + slope * (x - end)
+    y = ops.where(ops.isnan(y) & (low == high) & ~ops.isnan(x), low, y)
+    at_knot = ops.where(x == start, low, high)
+    # The slope in x does not exist there, and must not come out as 0.
+    at_knot = singular(at_knot, x, lambda _: ~ops.isfinite(slope))
+    return ops.where((x == start) | (x == end), at_knot, y)
 
 
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Array:
@@ -77,11 +99,13 @@ def _differences(f: Array, spacing: Any, edge_order: int) -> Array:
         )
     steps = ops.diff(spacing) if spacing.ndim else ops.broadcast_to(spacing, (length - 1,))
     slopes, spans = ops.diff(f) / steps, steps[1:] + steps[:-1]
+    spans = checked(spans, spans == 0, "gradient needs distinct coordinates")
+    inner = (f[..., 2:] - f[..., :-2]) / spans
     if spacing.ndim:
-        spans = checked(spans, spans == 0, "gradient needs distinct coordinates")
-        inner = (slopes[..., 1:] * steps[:-1] + slopes[..., :-1] * steps[1:]) / spans
-    else:
-        inner = (f[..., 2:] - f[..., :-2]) / spans
+        general = (slopes[..., 1:] * steps[:-1] + slopes[..., :-1] * steps[1:]) / spans
+        # With even steps NumPy does not read the middle value, which may be NaN.
+        is_even = ops.all(steps == steps[0]) & (type(spacing) is not Traced)
+        inner = ops.where(is_even, inner, general)
     first, last = slopes[..., :1], slopes[..., -1:]
     if edge_order == 2:
         first = first + (first - slopes[..., 1:2]) * (steps[0] / spans[0])
@@ -180,7 +204,7 @@ def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None, cov: 
     lengths = ops.linalg.vector_norm(design, axis=0)
     design, sides = design / lengths, (y[:, None] if y.ndim == 1 else y) * weights
     solution, _, rank, _ = lstsq(design, sides, rcond)
-    if library_for(rank).on_host(rank) and rank < count:
+    if is_readable(rank) and rank < count:
         warnings.warn("Polyfit may be poorly conditioned", np.exceptions.RankWarning, stacklevel=2)
     coefficients = ops.reshape(solution / lengths[:, None], (count, *y.shape[1:]))
     if not cov:

@@ -14,7 +14,7 @@ from .. import ops
 from ..primitive import in_one_library, in_work_dtype
 from ..rules import order_statistics, softmax
 from ..rules.formulas import as_floats, checked, in_float64, nan_if, refuse_complex
-from ..rules.helpers import Axis, chain, with_leading_axes
+from ..rules.helpers import Axis, axes_in, chain, with_leading_axes
 from ..rules.scatter import sum_into_rows
 from ..rules.shapes import as_arrays, ravel
 from ..traced import library_for, plain, size_of
@@ -108,9 +108,10 @@ def average(a: Array, axis: Any = None, weights: Any = None, *, keepdims: bool =
         return ops.mean(a, axis, keepdims=keepdims)
     a, weights = as_arrays([a, weights])
     if weights.shape != a.shape:
-        if axis is None or weights.shape != (a.shape[axis],):
+        axes = axes_in(axis, a.ndim)
+        if axis is None or weights.shape != tuple(a.shape[along] for along in axes):
             raise InvalidArgumentError(f"weights of shape {weights.shape} do not fit {a.shape}")
-        weights = ops.moveaxis(with_leading_axes(weights, a.ndim), -1, axis)
+        weights = ops.moveaxis(with_leading_axes(weights, a.ndim), range(-len(axes), 0), axes)
     return ops.sum(a * weights, axis, keepdims=keepdims) / ops.sum(weights, axis, keepdims=keepdims)
 
 
@@ -120,10 +121,12 @@ def covariance(rows: Array, correction: float, fweights: Any = None, aweights: A
         raise InvalidArgumentError(f"cov takes a vector or a matrix, got {rows.ndim} dimensions")
     given = (1.0 if weights is None else weights for weights in (fweights, aweights))
     rows, frequencies, reliabilities = as_floats("cov", with_leading_axes(rows, 2), *given)
+    if {frequencies.shape, reliabilities.shape} - {(), rows.shape[1:]}:
+        raise InvalidArgumentError(f"cov needs a weight for each of the {rows.shape[1]} samples")
     weights = ops.broadcast_to(frequencies * reliabilities, rows.shape[1:])
-    weights = checked(
-        weights, (frequencies < 0) | (reliabilities < 0), "weights cannot be negative"
-    )
+    if fweights is not None or aweights is not None:
+        faults = (frequencies < 0) | (reliabilities < 0)
+        weights = checked(weights, faults, "weights cannot be negative")
     total = ops.sum(weights)
     freedom = total - ops.sum(weights * reliabilities) / total * correction
     deviations = rows - ops.sum(rows * weights, 1, keepdims=True) / total

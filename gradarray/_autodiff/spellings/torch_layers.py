@@ -1,4 +1,4 @@
-"""torch's convolutions and layer normalisation."""
+"""torch's convolutions, pooling, padding and layer normalisation."""
 
 import itertools
 import math
@@ -9,9 +9,13 @@ from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from .. import ops
 from ..primitive import in_work_dtype
+from ..refusals import no_rule
 from ..rules.formulas import refuse_complex
 from ..rules.helpers import as_tuple
+from ..traced import plain
 from .numpy_shapes import pad
+
+_PADDING_MODES = {"replicate": "edge", "circular": "wrap"}
 
 
 def layer_norm(
@@ -20,6 +24,8 @@ def layer_norm(
     shape = as_tuple(normalized_shape)
     if not shape or tuple(x.shape[-len(shape) :]) != shape:
         raise InvalidArgumentError(f"the shape {tuple(x.shape)} does not end in {shape}")
+    if any(given is not None and tuple(given.shape) != shape for given in (weight, bias)):
+        raise InvalidArgumentError(f"the weight and the bias must have the shape {shape}")
     y = _normalised(x, weight, bias, axes=range(-len(shape), 0), eps=eps)
     return ops.astype(y, x.dtype, copy=False)
 
@@ -33,10 +39,40 @@ def _normalised(x: Array, weight: Any, bias: Any, axes: range, eps: float) -> Ar
     return y if bias is None else y + bias
 
 
-def _convolution(ndim: int) -> Callable[..., Array]:
-    def per_axis(numbers: Any) -> tuple[int, ...]:
-        return as_tuple(numbers) * (ndim if len(as_tuple(numbers)) == 1 else 1)
+def _pad_last(x: Array, widths: list[tuple[int, int]], *options: Any) -> Array:
+    if len(widths) > x.ndim or any(min(pair) < 0 for pair in widths):
+        raise no_rule(f"padding the shape {tuple(x.shape)} by {widths}")
+    return pad(x, [(0, 0)] * (x.ndim - len(widths)) + widths, *options)
 
+
+def _padded(x: Array, pad: Any, mode: str = "constant", value: float | None = None) -> Array:
+    widths = list(zip(pad[::2], pad[1::2], strict=True))[::-1]
+    return _pad_last(x, widths, _PADDING_MODES.get(mode, mode), value or 0.0)
+
+
+def _per_axis(numbers: Any, ndim: int) -> tuple[int, ...]:
+    return as_tuple(numbers) * (ndim if len(as_tuple(numbers)) == 1 else 1)
+
+
+def _offsets(kernel: Any, dilation: Any) -> list[range]:
+    steps = zip(kernel, _per_axis(dilation, len(kernel)), strict=True)
+    return [range(0, size * step, step) for size, step in steps]
+
+
+def _patches(x: Array, offsets: list[range], stride: Any) -> Array:
+    """One shifted copy of `x` for each element of the kernel, stacked before the spatial axes."""
+    ndim = len(offsets)
+    spans = [size - own[-1] for size, own in zip(x.shape[-ndim:], offsets, strict=True)]
+    if min(spans) < 1:
+        raise InvalidArgumentError(f"the kernel is larger than the padded input, {tuple(x.shape)}")
+    cuts = [
+        [slice(start, start + span, step) for start in own]
+        for own, span, step in zip(offsets, spans, _per_axis(stride, ndim), strict=True)
+    ]
+    return ops.stack([x[(..., *window)] for window in itertools.product(*cuts)], axis=-ndim - 1)
+
+
+def _convolution(ndim: int) -> Callable[..., Array]:
     def convolve(
         x: Array,
         weight: Array,
@@ -53,33 +89,24 @@ def _convolution(ndim: int) -> Callable[..., Array]:
                 f"conv{ndim}d with groups={groups} cannot take an input of shape "
                 f"{tuple(x.shape)} and a weight of shape {tuple(weight.shape)}"
             )
-        steps = zip(weight.shape[2:], per_axis(dilation), strict=True)
-        offsets = [range(0, size * step, step) for size, step in steps]
-        if padding == "same":
+        offsets = _offsets(weight.shape[2:], dilation)
+        if padding != "same":
+            widths = [(n, n) for n in _per_axis(0 if padding == "valid" else padding, ndim)]
+        elif set(as_tuple(stride)) == {1}:
             widths = [(own[-1] // 2, (own[-1] + 1) // 2) for own in offsets]
         else:
-            widths = [(width, width) for width in per_axis(0 if padding == "valid" else padding)]
-        x = pad(x, [(0, 0), (0, 0), *widths])
-        return _as_product(
-            x, weight, bias, offsets=offsets, strides=per_axis(stride), groups=groups
-        )
+            raise InvalidArgumentError(f"padding='same' needs a stride of 1, got {stride}")
+        x = _pad_last(x, widths)
+        return _as_product(x, weight, bias, offsets=offsets, stride=stride, groups=groups)
 
     return convolve
 
 
 @in_work_dtype
 def _as_product(
-    x: Array, weight: Array, bias: Any, offsets: list[range], strides: Any, groups: int
+    x: Array, weight: Array, bias: Any, offsets: list[range], stride: Any, groups: int
 ) -> Array:
-    """One shifted copy of `x` for each element of the kernel, and then a matrix product."""
-    spans = [size - own[-1] for size, own in zip(x.shape[2:], offsets, strict=True)]
-    if min(spans) < 1:
-        raise InvalidArgumentError(f"the kernel is larger than the padded input, {tuple(x.shape)}")
-    cuts = [
-        [slice(start, start + span, stride) for start in own]
-        for own, span, stride in zip(offsets, spans, strides, strict=True)
-    ]
-    patches = ops.stack([x[(..., *window)] for window in itertools.product(*cuts)], axis=2)
+    patches = _patches(x, offsets, stride)
     sizes, length = patches.shape[3:], math.prod(weight.shape[1:])
     columns = ops.reshape(patches, (x.shape[0], groups, length, math.prod(sizes)))
     y = ops.matmul(ops.reshape(weight, (groups, -1, length)), columns)
@@ -87,7 +114,39 @@ def _as_product(
     return y if bias is None else y + ops.reshape(bias, (-1, *[1] * len(sizes)))
 
 
+def _pools(ndim: int) -> dict[str, Callable[..., Array]]:
+    axis = -ndim - 1
+
+    def windows(x: Array, size: Any, stride: Any, padding: Any, step: Any, fill: float) -> Array:
+        x = _pad_last(x, [(n, n) for n in _per_axis(padding, ndim)], "constant", fill)
+        return _patches(x, _offsets(_per_axis(size, ndim), step), stride or size)
+
+    def largest(
+        x: Array,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Array:
+        if ceil_mode or return_indices:
+            raise no_rule(f"max_pool{ndim}d with ceil_mode or return_indices")
+        # As in torch, the first of several equal values takes the whole gradient.
+        patches = windows(x, kernel_size, stride, padding, dilation, -math.inf)
+        first = ops.argmax(plain(patches), axis=axis, keepdims=True)
+        return ops.squeeze(ops.take_along_axis(patches, first, axis=axis), axis)
+
+    def mean(x: Array, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Array:
+        return ops.mean(windows(x, kernel_size, stride, padding, 1, 0.0), axis)
+
+    return {f"nn.functional.max_pool{ndim}d": largest, f"nn.functional.avg_pool{ndim}d": mean}
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "nn.functional.layer_norm": layer_norm,
+    "nn.functional.pad": _padded,
     **{f"conv{ndim}d": _convolution(ndim) for ndim in (1, 2, 3)},
+    **{name: rule for ndim in (1, 2, 3) for name, rule in _pools(ndim).items()},
+    "avg_pool1d": _pools(1)["nn.functional.avg_pool1d"],
 }

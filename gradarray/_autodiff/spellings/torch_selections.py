@@ -6,6 +6,7 @@ from typing import Any
 from ..._arrays import Array
 from ..._errors import InvalidArgumentError
 from .. import ops
+from ..rules.formulas import checked
 from ..rules.helpers import along, arange_like, axis_in, open_grid
 from ..rules.scatter import Index, scatter
 from ..rules.shapes import ravel
@@ -63,14 +64,22 @@ def scatter_values(
     return ops.where(sources >= 0, src, x) if size_of(index) else ops.astype(x, x.dtype)
 
 
+def _without_negative(index: Array, x: Array) -> Array:
+    return checked(x, index < 0, "the index must not be negative")
+
+
 def scatter_add(x: Array, dim: int, index: Array, src: Array) -> Array:
     grid = open_grid(tuple(index.shape), index)
     grid[axis_in(dim, x.ndim)] = index.clone()
+    x = _without_negative(index, x)
     return ops.add(x, scatter(_cropped(src, index), Index(tuple(grid), True), tuple(x.shape)))
 
 
 def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Any = 1) -> Array:
-    at = Index(along(axis_in(dim, x.ndim), index.reshape(-1).clone()), repeats=True)
+    dim, x = axis_in(dim, x.ndim), _without_negative(index, x)
+    if tuple(source.shape) != (shape := (*x.shape[:dim], size_of(index), *x.shape[dim + 1 :])):
+        raise InvalidArgumentError(f"the source must have shape {shape}, got {tuple(source.shape)}")
+    at = Index(along(dim, index.reshape(-1).clone()), repeats=True)
     return ops.add(x, scatter(source * alpha, at, tuple(x.shape)))
 
 
