@@ -19,10 +19,11 @@ from .._program.active import active
 from .backward import Total
 from .graph import Flow, Memory, Node, weak_kind
 from .reach import Relay, follow, pass_reach
+from .recording import resumed
 from .rules.helpers import identity
 from .summaries import Summarised, Summary
 from .traced import Traced, map_traced, snapshot
-from .transforms import check_callable, resumed
+from .transforms import check_callable
 from .unchanged import Fingerprint, Kept, check_unchanged, weakly_watched
 from .writes import Storage, is_written
 

@@ -15,8 +15,9 @@ from .._errors import InvalidArgumentError, TapeConsumedError
 from .backward import released_error, run_backward, unit_seed
 from .graph import Node
 from .leaves import Argument, gradient_of
+from .recording import enclosing_level, follows_no_grad
 from .traced import Traced, is_complex, plain
-from .transforms import check_scalar, enclosing_level, follows_no_grad
+from .transforms import check_scalar
 from .writes import gradient_source
 
 # Tapes side by side share a level, so that their values mix. This lifts one above another.

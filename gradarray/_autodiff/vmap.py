@@ -17,9 +17,10 @@ from . import ops
 from .batching.boundary import enter, leave
 from .batching.core import Batch, as_batched, batches_of, is_batched, unwrap
 from .pandas_operands import as_numpy, is_pandas
+from .recording import new_level, resumed
 from .rules.helpers import axis_in
 from .traced import Traced, library_for, map_parts, plain
-from .transforms import check_callable, derived, new_level, resumed
+from .transforms import check_callable, derived
 
 Axes = int | tuple[int | None, ...] | None
 
