@@ -40,6 +40,15 @@ def test_jit_raises_on_the_data_that_the_plain_function_refuses(f, good, bad, me
         assert np.isnan(batched(X, np.stack([good, bad]))).any(1).tolist() == [False, True]
 
 
+def test_jit_keeps_scipy_s_check_for_nan():
+    good, bad = np.eye(3), np.diag([1, np.nan, 1])
+    jitted = ga.jit(lambda a, check: linalg.cho_solve((a, True), X, check_finite=check))
+    np.testing.assert_allclose(jitted(good, True), X)
+    with pytest.raises(ValueError, match="infs or NaNs"):
+        jitted(bad, True)
+    assert np.isnan(jitted(bad, False)).any()
+
+
 def test_the_residuals_of_lstsq_follow_the_rank_under_jit():
     jitted = ga.jit(lambda a: ga.vjp(lambda b: np.linalg.lstsq(a, b)[1], X)[0])
     for a in [np.vander(X**2, 2), np.ones((3, 2))] * 2:
