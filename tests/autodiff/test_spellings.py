@@ -152,8 +152,8 @@ def test_whatever_would_lose_a_gradient_raises(library, program, named):
 
 
 def test_every_function_of_the_standard_is_covered_or_documented():
-    page = (Path(__file__).parents[2] / "docs/differentiation.md").read_text()
-    listed = page.partition("## Coverage")[2].partition("\n## ")[0]
+    page = (Path(__file__).parents[2] / "docs/coverage.md").read_text()
+    listed = page.partition("### The Array API standard")[2].partition("\n#")[0]
     for module, rules in ((array_api_strict, ops), (array_api_strict.linalg, ops.linalg)):
         for name in module.__all__:
             if inspect.isfunction(getattr(module, name)) and "array_api_strict" not in name:
