@@ -144,7 +144,11 @@ def _reached(total: Total | None) -> Array | None:
 # The gradient that comes back through this is NaN where its operand reaches the result, and 0
 # elsewhere.
 _probe = Primitive(
-    lambda x: x, lambda *_: lambda g: g + math.nan, flow=Flow.ELEMENTWISE, moves=True
+    lambda x: x,
+    lambda *_: lambda g: g + math.nan,
+    flow=Flow.ELEMENTWISE,
+    moves=True,
+    on_complex=True,
 )
 
 

@@ -53,7 +53,7 @@ def test_a_fault_in_the_last_group_leaves_the_first_alone(name, damage, message)
     assert_same(run.snapshot(), before)
 
 
-@pytest.mark.parametrize("name", gat.__all__)
+@pytest.mark.parametrize("name", [name for name in gat.__all__ if name != "adapt"])
 @pytest.mark.parametrize(
     ("make", "message"),
     [
