@@ -9,7 +9,7 @@ import numpy as np
 from .._arrays import Array, library_of, work_dtype
 from .._containers.entries import Entry, add_into, floats_of, narrowed, summed
 from .._containers.sparse import SparseRows
-from .._errors import TapeConsumedError
+from .._errors import InvalidArgumentError, TapeConsumedError
 from .._ext.tape import Sum, propagate
 from . import ops
 from .batching.core import is_batched, unwrap
@@ -173,5 +173,10 @@ def released_error() -> TapeConsumedError:
 
 def unit_seed(output: Traced) -> tuple[Node, Array]:
     kind = output._node.kind
+    if any(batch.level > output._node.level for batch in kind.batches):
+        raise InvalidArgumentError(
+            "the loss depends on a value that a function under vmap stored or wrote outside "
+            "itself; return that value from the function instead"
+        )
     device = kind.library.device(plain(output))
     return output._node, kind.library.asarray(1.0, work_dtype(kind.name), device)

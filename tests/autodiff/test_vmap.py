@@ -417,3 +417,13 @@ def add_to_argument(x):
 def test_refusals(call, message):
     with pytest.raises(ga.GradArrayError, match=message):
         call()
+
+
+def test_a_batched_value_that_is_written_outside_is_refused():
+    def loss(x):
+        total = x * 0
+        ga.vmap(lambda row: (total.__setitem__(0, row.sum() * x[1]), row)[1])(np.ones((3, 2)))
+        return total.sum()
+
+    with pytest.raises(ga.InvalidArgumentError, match="return that value"):
+        ga.grad(loss)(np.ones(2))
