@@ -21,7 +21,7 @@ TORCHRUN = [*PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-add
 RUNS = [
     *((PYTHON, name) for name in ("sparse_step", "dense_step", "optimizers", "torch_adapter")),
     *((PYTHON, name) for name in ("lbfgs", "autodiff", "models", "recommenders", "word2vec")),
-    *((PYTHON, name) for name in ("transforms", "wire", "import_time")),
+    *((PYTHON, name) for name in ("transforms", "least_squares", "wire", "import_time")),
     (MPI, "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "distributed"),
 ]

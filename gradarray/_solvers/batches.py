@@ -13,18 +13,18 @@ from .problems import Problems
 from .result import Stop
 from .states import Status, in_c_order
 
-# The elements in a chunk's largest array. Larger chunks would hide more of Python's time.
-_COMPILED_CHUNK, _PLAIN_CHUNK, _DEVICE_CHUNK = 2**17, 2**19, 2**24
+# The elements in a chunk's largest array. On the host it should fit the cache.
+_HOST_CHUNK, _DEVICE_CHUNK = 2**17, 2**24
 # Each size of chunk is a new recording, which costs about as much as this many iterations. So a
 # compiled chunk shrinks only after so many with empty places, and only by a large factor.
 _ROUNDS_FOR_A_RECORDING, _COMPILED_SHRINKAGE = 100, 8
+_FULL_ENOUGH = 0.85
 
 
 def chunk_size(problems: Problems, elements: int, compiled: bool) -> int:
     """For problems that each have so many elements. A power of two, so that few are recorded."""
     assert problems.size is not None
-    budget = _COMPILED_CHUNK if compiled else _PLAIN_CHUNK
-    budget = budget if problems.library.on_host(problems.starts) else _DEVICE_CHUNK
+    budget = _HOST_CHUNK if problems.library.on_host(problems.starts) else _DEVICE_CHUNK
     size = min(max(budget // max(elements, 1), 1), problems.size)
     return 1 << (size - 1).bit_length() if compiled else size
 
@@ -58,8 +58,9 @@ def run_batch(
     rows, live = np.zeros(0, int), np.zeros(0, bool)
     states, begun, sparse_rounds = first_states(problems.starts[:, :0]), 0, 0
     while (count := int(np.count_nonzero(live))) or begun < total:
-        new = min(size - count, total - begun)
-        if not new and count * (_COMPILED_SHRINKAGE if compiled else 1.25) <= size:
+        # Moving the states costs time too, so places are filled several at once.
+        new = min(size - count, total - begun) if count <= _FULL_ENOUGH * size else 0
+        if begun == total and count * (_COMPILED_SHRINKAGE if compiled else 1.25) <= size:
             sparse_rounds += 1
             if not compiled or sparse_rounds > _ROUNDS_FOR_A_RECORDING:
                 size, sparse_rounds = 1 << (count - 1).bit_length() if compiled else count, 0

@@ -115,8 +115,12 @@ DIVERGING = _stalled(
 NO_RESIDUALS = _converged("the residuals are 0 to within rounding")
 NON_FINITE_FIT = Stop(StopReason.NON_FINITE, "a residual or its slope is not finite at the start")
 PLATEAU = _stalled(
-    "the residuals have ceased to depend on a variable, or on a combination of them, so this is "
+    "the residuals do not depend here on a variable, or on a combination of them, so this is "
     "a plateau and no minimum; try another start, or bounds",
+)
+SADDLE = _stalled(
+    "some variable has no effect here, but would if it or another moved, so this is a saddle point "
+    "and no minimum; try another start, with no variable at 0",
 )
 NO_DESCENT = _stalled(
     "the cost does not fall though the Jacobian says that it should; x may be drifting without "

@@ -19,6 +19,11 @@ def evaluations_to_check(size: int) -> int:
     return 2 * size + 1
 
 
+def short_step(eps: float, tol: float) -> float:
+    """The share of a variable's extent by which it may be from a minimum that rounding hides."""
+    return float(max(eps**0.25, tol**0.5))
+
+
 @np.errstate(all="ignore")
 def are_minima(
     problems: Problems,
@@ -29,8 +34,10 @@ def are_minima(
     negligible: np.ndarray,
     eps: float,
     tol: float,
-) -> np.ndarray:
-    """The arrays are on the host, with a column for each problem.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which points are minima, and which are saddles in an unused variable.
+
+    The arrays are on the host, with a column for each problem.
 
     Args:
         problems: Gives the library and the bounds.
@@ -68,7 +75,11 @@ def are_minima(
     # A variable may have no effect only because another is held, as a rate whose amplitude is 0.
     is_flat = (slopes.T == 0) & (np.diagonal(hessian, axis1=1, axis2=2) == 0)
     is_muted = is_flat & np.any(held[:, None, :] & (np.abs(hessian) > 0), axis=2)
-    free = ~(held | is_muted | unused.T)
+    # Such a variable bends the loss down, or is coupled to another that can move.
+    bends = np.where(np.eye(size, dtype=bool), hessian < 0, np.abs(hessian) > 0)
+    is_saddle = np.any(bends & (unused.T & ~held)[:, :, None] & ~held[:, None, :], axis=(1, 2))
+    free = ~(held | is_muted | (unused.T & is_flat))
+    has_effect = np.any(~is_flat & np.broadcast_to(lower != upper, x.shape).T, axis=1)
     hessian = np.where(free[:, :, None] & free[:, None, :], hessian, np.eye(size))
     roots = np.sqrt(np.diagonal(hessian, axis1=1, axis2=2))
     hessian = hessian / roots[:, :, None] / roots[:, None, :]
@@ -82,5 +93,5 @@ def are_minima(
     newton = (vectors @ (vectors.mT @ scaled[:, :, None] / values[:, :, None]))[:, :, 0]
     decrease, step = np.sum(newton * scaled, axis=1) / 2, np.abs(newton / roots).T
     is_exact = np.all(step <= eps ** (2 / 3) * sizes, axis=0)
-    is_close = np.all(step <= max(eps**0.25, tol**0.5) * extent, axis=0) & (decrease <= negligible)
-    return np.asarray(is_finite & (values[:, 0] > error) & (is_exact | is_close))
+    is_close = np.all(step <= short_step(eps, tol) * extent, axis=0) & (decrease <= negligible)
+    return has_effect & is_finite & (values[:, 0] > error) & (is_exact | is_close), is_saddle

@@ -1,11 +1,12 @@
 """Between a vector of variables and the caller's tree, in operations that can be traced."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from .._arrays import Array, library_of, work_dtype
 from .._autodiff import ops
-from .._autodiff.traced import plain
+from .._autodiff.traced import Traced, plain
 from .._containers.tree import Tree, map_leaves
 from .packing import Packing
 
@@ -54,4 +55,8 @@ class Variables(NamedTuple):
 def _joined(pairs: Array, dtype: str) -> Array:
     wide = library_of(plain(pairs)).dtype(work_dtype(dtype, "complex64"))
     real, imag = (ops.astype(pairs[..., k], wide) for k in (0, 1))
-    return real + imag * 1j
+    if type(pairs) is Traced:
+        return real + imag * 1j
+    # A standard error may be infinite, and inf * 1j has a real part of NaN.
+    is_infinite = ops.real(imag) == math.inf
+    return real + ops.where(is_infinite, complex(0, math.inf), imag * 1j)

@@ -1,5 +1,8 @@
 """`in_axes`, on `least_squares` and on `minimize`."""
 
+import sys
+
+import decay_image
 import numpy as np
 import pytest
 import scipy.optimize
@@ -42,12 +45,8 @@ solvers = pytest.mark.parametrize(
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    for name, value in [
-        ("_COMPILED_CHUNK", 1200),
-        ("_PLAIN_CHUNK", 1200),
-        ("_ROUNDS_FOR_A_RECORDING", 1),
-    ]:
-        monkeypatch.setattr(batches, name, value)
+    monkeypatch.setattr(batches, "_HOST_CHUNK", 1200)
+    monkeypatch.setattr(batches, "_ROUNDS_FOR_A_RECORDING", 1)
 
 
 @solvers
@@ -121,7 +120,7 @@ def test_finished_problems_stop_costing(solve, fun, small_chunks, monkeypatch):
     starts = np.tile(START, (40, 1))
     starts[0] = 300, 20, -100
     found = solve(fun, starts, (T, curves(40)), in_axes=(0, None, 0))
-    assert max(sizes) < 20
+    assert max(sizes) < 40
     assert sum(sizes) < 1.25 * found.nfev.sum()
 
 
@@ -196,3 +195,16 @@ def test_minimize_with_many_or_complex_variables(size, kind):
 def test_bad_input(solve, fun, options, message):
     with pytest.raises(ga.InvalidArgumentError, match=message):
         solve(fun, **{"x0": START, "args": (T, curves(5)), "in_axes": BY_ROW} | options)
+
+
+def test_the_example_and_that_its_errors_are_calibrated(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["decay_image"])
+    decay_image.main()
+    assert 66 < float(capsys.readouterr().out.split()[-1].rstrip("%")) < 70
+
+
+def test_its_plot(tmp_path):
+    pytest.importorskip("matplotlib")
+    rates = decay_image.make_data(np.random.default_rng(0), size=8)[2]
+    decay_image.plot(tmp_path / "plot.png", rates, rates, rates / 10)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -52,7 +52,9 @@ def test_nist(data):
 def test_more_garbow_and_hillstrom(problem):
     fit = ga.least_squares(ga.jit(problem.residuals), problem.x0)
     assert fit.success
-    assert 2 * fit.cost == pytest.approx(problem.answer, rel=1e-5, abs=1e-18)
+    # The value published for Biggs's problem is that of a saddle point.
+    least = 0 if problem.name == "Biggs EXP6" else problem.answer
+    assert 2 * fit.cost == pytest.approx(least, rel=1e-5, abs=1e-18)
 
 
 @pytest.mark.parametrize("absolute_sigma", [False, True])
@@ -123,6 +125,8 @@ def test_complex_values_are_pairs():
     assert_close(fit.stderr, expected.stderr.view(complex), 1e-6)
     assert_close(fit.covariance, expected.covariance, 1e-6, 1e-15)
     assert fit.fun.dtype == complex
+    unused = ga.least_squares(lambda p: p[0] - z, [0j, 0j]).stderr[1]
+    assert unused == complex(np.inf, np.inf)
 
 
 def test_a_given_jacobian_and_the_count_of_calls():
@@ -278,9 +282,28 @@ def test_a_limit_at_infinity_is_no_success(y, dtype):
     assert ga.least_squares(ga.jit(decay), start, (t, y)).reason is StopReason.STALLED
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_like_terms_with_equal_starts_come_apart(dtype):
+    t, y = T.astype(dtype), (np.exp(-0.4 * T) + 2 * np.exp(-3 * T)).astype(dtype)
+    fit = ga.least_squares(
+        lambda p: p[0] * np.exp(-p[1] * t) + p[2] * np.exp(-p[3] * t) - y, np.ones(4, dtype)
+    )
+    assert fit.success
+    assert_close(np.sort(fit.x), [0.4, 1, 2, 3], 1e-4)
+
+
+def test_a_start_on_a_saddle_is_no_success():
+    for residuals in (lambda p: p[0] * np.sin(p[1] * T) - Y, lambda p: p**2 - 1):
+        assert "saddle" in ga.least_squares(residuals, [0, 0]).message
+    assert ga.least_squares(lambda p: p**2 + 1, [0, 0]).success
+    assert ga.least_squares(lambda p: p, [0, 0]).success
+
+
 def test_other_failures():
     wrong = ga.least_squares(decay, START, jac=lambda p: decay_jacobian(p) * [1, -1, 1])
     assert wrong.reason is StopReason.STALLED
+    far = ga.least_squares(lambda p: p[0] * np.exp(-((T - p[1]) ** 2)) - Y, [1, 100])
+    assert "plateau" in far.message
     edge = ga.least_squares(lambda x: np.where(x < 1, np.nan, x), [3])
     assert edge.reason is StopReason.NON_FINITE
     start = ga.least_squares(decay, START, (T, Y * np.nan))

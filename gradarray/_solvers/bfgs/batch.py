@@ -85,7 +85,7 @@ def _together(
     compiled = None if callable(jac) else derived(fun, _iteration, *options, eps)
     step = compiled or _iteration(fun, *options, eps)
     settings = problems.template, problems.box and tuple(problems.box), limits.tol, limits.gtol
-    elements = 4 * problems.data_size() + size * size
+    elements = problems.data_size() + size * size
     array = run_batch(
         problems,
         starting_at,
@@ -109,7 +109,7 @@ def _together(
     for rows in chunks(in_doubt, chunk_size(problems, elements, False)):
         data, x = problems.data_at(rows), state.x[:, rows]
         negligible = max(eps ** (2 / 3), limits.tol) * np.abs(state.loss[rows])
-        are_solved = are_minima(
+        are_solved, _ = are_minima(
             problems,
             lambda x, data=data: evaluate(x, data)[1],  # type: ignore[misc]
             x,

@@ -118,7 +118,10 @@ def advance(state: State, evaluate: Evaluate, box: Box | None, tol: float) -> tu
     first_norm = xp.where(is_first, norm, state.first_norm)
     is_stuck = is_stuck | (norm < eps**2 * xp.minimum(first_norm, xp.sum(lengths * extent, axis=0)))
     # Where the rank has fallen, a variable may have gone where nothing depends on it.
-    has_converged = is_stationary & (rank >= best_rank)
+    # And one on which nothing has depended yet may be on a saddle, as in a * b at 0.
+    scale = xp.maximum(state.scale, lengths)
+    has_effect = (scale > 0) | (box.lower == box.upper) if box else scale > 0
+    has_converged = is_stationary & (rank >= best_rank) & xp.all(has_effect, axis=0)
     state = State(
         status_of(is_stationary | is_stuck, has_converged, norm),
         newer(state.iterations + 1, state.iterations),
@@ -135,7 +138,7 @@ def advance(state: State, evaluate: Evaluate, box: Box | None, tol: float) -> tu
         x,
         extent,
         lengths,
-        xp.maximum(state.scale, lengths),
+        scale,
         margin,
         point.model.or_else(accepted, state.model),
         point.for_errors and point.for_errors.or_else(accepted, state.for_errors),
@@ -144,7 +147,7 @@ def advance(state: State, evaluate: Evaluate, box: Box | None, tol: float) -> tu
 
 
 def _trial(xp: Any, state: State, box: Box | None) -> Array:
-    x, scale = state.x, xp.where(state.scale > 0, state.scale, 1.0)
+    x, scale = state.x, xp.where(state.scale > 0, state.scale, 1.0) * _uneven(state.x)
     trial = x + state.model.step(scale, state.damping, state.norm)
     if box:
         # Variables that would cross a bound stop on it, and the others make up for that.
@@ -153,6 +156,16 @@ def _trial(xp: Any, state: State, box: Box | None) -> Array:
         again = x + state.model.step(scale, state.damping, state.norm, pins)
         trial = xp.where(pins[0], within, again)
     return clipped(xp.where(xp.isfinite(trial), trial, x), box)
+
+
+def _uneven(x: Array) -> Array:
+    """Factors near 1. Without them, like terms with equal starts stay equal, up to a saddle."""
+    library, size = library_of(x), x.shape[0]
+    spread = size * math.sqrt(float(library.xp.finfo(x.dtype).eps))
+    factors = library.xp.linspace(
+        1, 1 + min(spread, 0.1), size, dtype=x.dtype, device=library.device(x)
+    )
+    return factors[:, None] if x.ndim > 1 else factors
 
 
 def _inside(xp: Any, box: Box, margin: Array) -> Box:

@@ -96,7 +96,7 @@ class Operators:
         library, xp, method = library_of(x), library_of(x).xp, self._residuals.method
         values = self._residuals.values(library.copy(x), *self._data)
         side, eps = _flat(values, x), precision_of(values, method.variables)
-        norm, rows, rows_for_errors = xp.linalg.vector_norm(side), 1.0, 1.0
+        norm, rows, rows_for_errors = _norm(side), 1.0, 1.0
         if method.loss:
             weights = weights_of(xp, method.loss, side, self._residuals.f_scale, eps)
             norm, rows, side, rows_for_errors = weights
@@ -146,7 +146,14 @@ class Operators:
             draws = np.random.default_rng(0).standard_normal((_PROBES, side.shape[0]), np.float32)
             self._probes = [library.from_host(z.astype(dtype), dtype, device) for z in draws]
         images = library.xp.stack(list(map(model.transposed_times, self._probes)))
-        return library.xp.linalg.vector_norm(images, axis=0) / math.sqrt(_PROBES)
+        return _norm(images) / math.sqrt(_PROBES)
+
+
+def _norm(x: Array) -> Array:
+    """Along the first axis, without overflow or underflow in the squares."""
+    xp = library_of(x).xp
+    largest = xp.max(xp.abs(x), axis=0) + float(xp.finfo(x.dtype).smallest_normal)
+    return xp.sqrt(xp.sum((x / largest) ** 2, axis=0)) * largest
 
 
 def _square(x: Array) -> float:

@@ -162,7 +162,7 @@ class Run:
             data = problems.data_at(rows[places])
             return lambda x: plain.gradient(x, data)
 
-        state = state_of(problems.library.to_host(array), self.size, 0)
+        state = state_of(problems.library.to_host(array), self.size, self.models)
         eps = precision_of(values, problems.variables)
         return verdicts(problems, state, gradient_of, eps, self.limits)
 

@@ -9,7 +9,7 @@ from .. import result as stops
 from ..lbfgs.descent import Limits
 from ..problems import Problems
 from ..result import Stop
-from ..second_order import MOST_VARIABLES, are_minima, evaluations_to_check
+from ..second_order import MOST_VARIABLES, are_minima, evaluations_to_check, short_step
 from .iteration import State
 
 
@@ -30,28 +30,39 @@ def verdicts(
     share = max(eps ** (2 / 3), limits.tol)
     # Cancellation in the residuals can hide more than that share of the cost.
     negligible = share * norm**2 + 16 * noise * norm
-    lost_rank = state.rank < state.best_rank
+    lost_rank = state.rank < np.maximum(state.best_rank, 1)
     allowed = share**0.5 * norm if can_check else np.sqrt(negligible)
     is_minimum = (state.offset <= allowed) & ~lost_rank
+    if can_check:
+        # Where a variable is poorly determined, a long way may remain though the offset is small.
+        scale = np.where(state.scale > 0, state.scale, 1)
+        least = np.full_like(state.norm, np.finfo(scale.dtype).smallest_normal / eps)
+        step = state.model.step(scale, least, state.norm)
+        is_minimum &= np.all(np.abs(step) <= short_step(eps, limits.tol) * state.extent, axis=0)
     # Nothing is lower than 0, however singular the Jacobian is there.
     at_origin = np.all((np.abs(state.x) <= eps * state.extent) | (state.scale == 0), axis=0)
     is_zero = (norm <= eps**0.5 * state.first_norm) & (norm <= noise / eps ** (1 / 3))
-    is_zero |= (norm <= eps * state.first_norm) & (at_origin | (norm**2 == 0))
+    is_zero |= (norm <= eps * state.first_norm) & (at_origin | (norm == 0))
+    # A robust loss may have underflowed.
+    is_zero &= (norm > 0) | (state.offset <= noise)
 
-    in_doubt = np.isfinite(norm) & ~is_minimum & ~is_zero & can_check
+    unused, is_saddle = state.scale == 0, np.zeros_like(is_zero)
+    in_doubt = np.isfinite(norm) & (~is_minimum | unused.any(axis=0)) & ~is_zero & can_check
     cost = evaluations_to_check(size)
     is_out = in_doubt & (state.evaluations + cost > limits.max_eval)
     checked = in_doubt & ~is_out
     if len(rows := np.flatnonzero(checked)):
-        x, extent, unused = state.x[:, rows], state.extent[:, rows], state.scale[:, rows] == 0
-        is_minimum[rows] = are_minima(
+        x, extent, unused = state.x[:, rows], state.extent[:, rows], unused[:, rows]
+        confirmed, is_saddle[rows] = are_minima(
             problems, gradient_of(rows), x, extent, unused, negligible[rows] / 2, eps, limits.tol
         )
+        is_minimum[rows] |= confirmed
     cases = [
         (~np.isfinite(norm), stops.NON_FINITE_FIT),
         (is_zero, stops.NO_RESIDUALS),
-        (is_minimum, stops.WITHIN_TOL if limits.tol > eps else stops.AT_PRECISION),
         (is_out, stops.OUT_OF_EVALUATIONS),
+        (is_saddle, stops.SADDLE),
+        (is_minimum, stops.WITHIN_TOL if limits.tol > eps else stops.AT_PRECISION),
         (lost_rank, stops.PLATEAU),
         (~np.isfinite(state.failure), stops.NON_FINITE_STEP),
         (np.ones_like(is_zero), stops.NO_DESCENT),
