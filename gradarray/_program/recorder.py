@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Library, is_integer
+from .._arrays import Library
 from .._errors import InvalidArgumentError
 from .._ext.arguments import leaves, map_leaves
 from . import indexing
 from .active import NotRecordable, StandInBase, active, example_of, unrecorded
 from .builder import Builder, Unsupported
-from .lowering import Call, has_lowering, lower
+from .lowering import has_lowering
 from .operations import Buffer, Operation, Program, View, new_view, without_dead_code
 from .python_calls import Form, record_callback, record_error, storing
+from .results import as_gather, as_views, content_of
 from .storage import (
     Geometry,
     Storage,
@@ -29,18 +30,11 @@ from .storage import (
 )
 
 MOST_OPERATIONS = 1_000_000
-# A larger result of constants is computed on each call instead of being kept.
-_LARGEST_CONSTANT = 65536
 _CHECKED_BYTES = 2**24
 # What the tape does with a sparse gradient. These keep the length of a callback's result open.
 _FOR_ANY_LENGTH = frozenset({"astype", "concat", "copy", "sum"})
 # Whether these return a view, and which, depends on the values.
 _VIEWS_BY_VALUE = frozenset({"", "real_if_close", "trim_zeros"})
-_UNIFORM = frozenset(
-    f"{prefix}{name}{suffix}"
-    for name in ("zeros", "ones", "full", "empty")
-    for prefix, suffix in [("", ""), ("", "_like"), ("new_", "")]
-)
 
 
 class ProgramTooLong(InvalidArgumentError):
@@ -55,7 +49,7 @@ class Recorder:
         stand_in_class: Callable[[Any], type[StandInBase]],
         library_for: Callable[[Library], Library],
     ) -> None:
-        self.builder, self._class_for, self.library_for = Builder(), stand_in_class, library_for
+        self.builder, self.class_for, self.library_for = Builder(), stand_in_class, library_for
         self.inputs: list[Buffer] = []
         self.has_ended, self._is_paused, self.keys = False, False, itertools.count(-1, -1)
         # Without guards, a comparison of Python floats has to stay a stand-in.
@@ -92,7 +86,7 @@ class Recorder:
     def stand_in(self, example: Any, content: View, geometry: Geometry | None = None) -> Any:
         geometry = geometry or geometry_of(example)
         storage = Storage(geometry, self.builder.settled(content))
-        self.classes.add(kind := self._class_for(example))
+        self.classes.add(kind := self.class_for(example))
         return kind(self, storage, geometry, example)
 
     def add_input(self, example: Any) -> Any:
@@ -161,7 +155,7 @@ class Recorder:
         )
         return self.own(leaf) if is_array else leaf
 
-    def _as_operand(self, leaf: Any) -> Any:
+    def as_operand(self, leaf: Any) -> Any:
         if isinstance(leaf, np.integer):
             return int(leaf)  # which may be an axis or an index
         return self.view(leaf) if isinstance(leaf, StandInBase | np.floating | np.bool_) else leaf
@@ -192,15 +186,15 @@ class Recorder:
             raise
         found = leaves(result)
         bases = [base_of(value, operands) for value in found]
-        if name == "getitem" and (row := self._as_gather(arguments, operands, result)) is not None:
+        if name == "getitem" and (row := as_gather(self, arguments, operands, result)) is not None:
             return row
         if name not in _VIEWS_BY_VALUE and found and all(base is not None for base in bases):
             if not is_known:
                 result = function(*examples[0], **examples[1])
-            if (shared := self._as_views(name, result, bases, operands)) is not None:
+            if (shared := as_views(self, name, result, bases, operands)) is not None:
                 return shared
         if len(found) == 1 and found[0] is result and bases[0] is None:
-            content = self._content(name, is_known, arguments, examples[0], operands, result)
+            content = content_of(self, name, is_known, arguments, examples[0], operands, result)
             if content is not None:
                 made = self.stand_in(result, content)
                 # Nothing can stand in for True or False: Python tests those by identity.
@@ -245,79 +239,6 @@ class Recorder:
             )
         return result
 
-    def _as_gather(self, arguments: Any, operands: list[StandInBase], result: Any) -> Any:
-        """`x[k]` is a view. If x is never written, a copy does as well, and needs no guard on k."""
-        x = operands[0]
-        if len(operands) < 2 or not x._storage.read_only or base_of(result, [x]) is None:
-            return None
-        _, shape, _, dtype = geometry_of(result)
-        call = Call(self.builder, library_of_example(result), shape, dtype, ())
-        content = lower("getitem", call, map_leaves(self._as_operand, arguments[0]), {})
-        if content is None:
-            return None
-        row = self.stand_in(result, content)
-        row._storage.read_only = x._storage.read_only
-        return row
-
-    def _as_views(
-        self, name: str, result: Any, bases: list[Any], operands: list[StandInBase]
-    ) -> Any:
-        examples = leaves(result)
-        if any(getattr(x, "is_conj", bool)() or getattr(x, "is_neg", bool)() for x in examples):
-            return None
-        shared = []
-        for example, base in zip(examples, bases, strict=True):
-            geometry = geometry_of(example)
-            if geometry.dtype != base._geometry.dtype:
-                return None
-            # `detach` gives another tensor with the same layout.
-            is_same = example is base._example or (base._storage.key or 0) < 0
-            shared.append(
-                base
-                if is_same
-                else self._class_for(example)(self, base._storage, geometry, example)
-            )
-        for operand in () if name == "to" or name.endswith("_as") else operands:
-            # An index, a size or a number such as a rate of dropout, which decided the view.
-            address, shape, _, dtype = operand._geometry
-            decides = is_integer(dtype) or not (address or shape)
-            if decides and all(operand is not base for base in bases):
-                self.read(operand)
-        remaining = iter(shared)
-        return map_leaves(lambda _: next(remaining), result)
-
-    def _content(
-        self, name: str, is_known: bool, arguments: Any, examples: Any, operands: Any, result: Any
-    ) -> View | None:
-        """The program's view of a new array, unless the library has to compute it."""
-        # Python's arithmetic on floats gives floats and booleans.
-        on_numbers = is_known and (name == "item" or not any(map(is_example, examples)))
-        if not (is_example(result) or (on_numbers and type(result) in (float, bool))):
-            return None
-        _, shape, _, dtype = geometry_of(result)
-        library, builder = library_of_example(result), self.builder
-        is_like = name in _UNIFORM and "_" in name
-        if is_like and operands and operands[0] is next(iter(arguments[0]), None):
-            # Only the shape and dtype of a first array count.
-            operands = operands[1:]
-        if 0 in shape and is_known:
-            # An integer may be a size, or an index that has to be checked.
-            sized = (x._geometry for x in operands if 0 not in x._geometry.shape)
-            return None if any(is_integer(x.dtype) for x in sized) else new_view(shape, dtype)
-        if all(x._storage.content.buffer.is_constant for x in operands):
-            values = library.to_host(result) if is_example(result) else np.asarray(result)
-            if name in _UNIFORM and values.size and ("full" not in name or _is_uniform(values)):
-                first = 0 if "empty" in name else values.flat[0]
-                return builder.constant(first, dtype).broadcast_to(shape)
-            if values.size and _is_uniform(values):
-                return builder.constant(values.flat[0], dtype).broadcast_to(shape)
-            if values.size <= _LARGEST_CONSTANT:
-                return builder.constant(values, dtype)
-        if not is_known:
-            return None
-        args, kwargs = map_leaves(self._as_operand, arguments)
-        return lower(name, Call(builder, library, shape, dtype, examples), args, kwargs)
-
     def read(self, value: StandInBase) -> Any:
         """The example itself. The program then holds only where it has these values."""
         view, example, builder = self.view(value), value._example, self.builder
@@ -343,13 +264,13 @@ class Recorder:
         storage, builder = target._storage, self.builder
         content = storage.content
         try:
-            source = map_leaves(self._as_operand, values)
+            source = map_leaves(self.as_operand, values)
             is_whole = index is ... and not add and target._geometry == storage.root
             if is_whole and isinstance(source, View) and len(source.shape) <= len(content.shape):
                 source = builder.settled(builder.cast(source, content.dtype))
                 storage.content = source.broadcast_to(content.shape)
             else:
-                places = map_leaves(self._as_operand, index)
+                places = map_leaves(self.as_operand, index)
                 window = storage.for_writing(builder, target._geometry)
                 dialect = library_of_example(target._example).dialect
                 indexing.scatter(builder, window, places, source, dialect, add)
@@ -429,13 +350,6 @@ def _read_only(example: Any) -> Any:
         example = example.view()
         example.flags.writeable = False
     return example
-
-
-def _is_uniform(values: np.ndarray) -> bool:
-    if not any(values.strides) or values.size == 1:
-        return True
-    flat = np.ascontiguousarray(values).reshape(-1, 1).view(np.uint8)
-    return bool(flat[0].tobytes() == flat[-1].tobytes() and (flat == flat[0]).all())
 
 
 def checksum(memory: Any) -> int:
