@@ -405,3 +405,17 @@ def test_the_start_is_not_shared():
     fit = ga.least_squares(decay, START, max_iter=0)
     assert fit.x.tolist() == host(START).tolist()
     assert not np.shares_memory(fit.x, START)
+
+
+@pytest.mark.parametrize("size", [4, 14, 66], ids=["unrolled", "by the library", "by products"])
+def test_each_linear_algebra_on_every_library(lib, size, monkeypatch):
+    monkeypatch.setattr(run, "MOST_ENTRIES", 1000)
+    rng = np.random.default_rng(0)
+    matrix, y = np.eye(80, size) + 0.01 * rng.normal(size=(80, size)), rng.normal(size=80)
+    matrix[:, -1] = 0
+    a, b, start = map(lib.array, (matrix.T, y, np.zeros(size)))
+    fit = ga.least_squares(lambda x: x @ a - b, start, loss="huber", f_scale=99, tol=1e-8)
+    assert fit.success
+    assert_close(fit.x, np.linalg.lstsq(matrix, y)[0], 0, 1e-3)
+    variances = np.diag(np.linalg.inv(matrix[:, :-1].T @ matrix[:, :-1]))
+    assert_close(fit.stderr, [*np.sqrt(variances * 2 * fit.cost / (80 - size)), np.inf])

@@ -115,6 +115,7 @@ class Operators:
         whole = self._products(x, rows_for_errors, side, movable) if for_errors else None
         return values, Point(norm, offset, rank, lengths, model, whole, eps)
 
+    @np.errstate(all="ignore")
     def factor_at(self, x: Array, box: Box | None, norm: float) -> Array:
         """The columns of R for the covariance, for which J has to be formed after all."""
         library, point = library_of(x), self.point(x, box, for_errors=True)[1]
