@@ -95,7 +95,7 @@ def test_cupy_gives_what_numpy_does(name):
         lambda cp, x, c: c.__iadd__(x),
         lambda cp, x, c: cp.exp(x, out=c),
         lambda cp, x, c: c.__setitem__(0, x[0, 0]),
-        lambda cp, x, c: cp.sinc(x),
+        lambda cp, x, c: cp.modf(x),
         lambda cp, x, c: cp.ElementwiseKernel("T x", "T y", "y = 2 * x", "cupy_exp")(x),
     ],
 )
