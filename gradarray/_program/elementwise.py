@@ -61,7 +61,7 @@ class Values:
     def __bool__(self) -> bool:
         raise NotElementwiseError("branches on an array or on the step count; use xp.where")
 
-    __float__ = __int__ = __index__ = _refusing(
+    __float__ = __int__ = __index__ = __hash__ = _refusing(
         "turns an array or the step count into a Python number; use the functions of xp"
     )
     __array__ = _refusing("gives an array to NumPy; use the element-wise functions of xp")
@@ -82,6 +82,8 @@ def _applied(function: Callable[..., Any], *args: Any, **options: Any) -> Values
 def _raw(operand: Any) -> Any:
     if isinstance(operand, Values):
         return operand.raw
+    if isinstance(operand, complex | np.complexfloating):
+        raise NotElementwiseError("uses a complex number")
     if isinstance(operand, np.number):
         return operand.item()
     is_array = hasattr(operand, "shape") and not isinstance(operand, type | np.dtype)
@@ -91,8 +93,14 @@ def _raw(operand: Any) -> Any:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Values]:
-    function = getattr(operator, f"__{name}__")
+    function = _difference if name == "sub" else getattr(operator, f"__{name}__")
     return lambda *operands: _applied(function, *(operands[::-1] if reflected else operands))
+
+
+def _difference(*operands: Any) -> Any:
+    """NumPy takes `1 - mask`, on which a rule is checked, but torch does not."""
+    x, y = (x * 1 if str(getattr(x, "dtype", "")).endswith("bool") else x for x in operands)
+    return x - y
 
 
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
