@@ -53,6 +53,7 @@ class Watch(watches.Checks):
     Attributes:
         incomplete: If there was too much to watch, the label of the first object left out.
             Then `changed()` cannot be relied on.
+        mentioned: The globals and attributes that the code reached names.
     """
 
     def __init__(self, function: Callable[..., Any], arguments: Iterable[Any] = ()) -> None:
@@ -63,7 +64,7 @@ class Watch(watches.Checks):
         walk.finish()
         super().__init__(walk.checks)
         self.incomplete = walk.queue[0][1] if walk.queue else None
-        self._generators = walk.generators
+        self._generators, self.mentioned = walk.generators, walk._mentioned
 
     def random_states(self) -> list[tuple[str, Any]]:
         """The label and present state of each random generator that the function may draw from."""
