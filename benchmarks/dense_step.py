@@ -1,28 +1,16 @@
 """AdamW beside torch's fused step, optax under jit, and a bare C loop over the same bytes."""
 
-import ctypes
-import subprocess
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
 import jax
 import numpy as np
 import optax
 import torch
+from memory_limit import bare_loop
 from timing import AFTER_BLAS, medians, report
 
 import gradarray as ga
 
 rng = np.random.default_rng(0)
 LARGE, SMALL = (50, 500_000), (200, 1_000)
-
-BARE_LOOP = """
-void move(float *restrict p, const float *restrict g,
-          float *restrict m, float *restrict v, long n) {
-    for (long i = 0; i < n; i++) { p[i] += g[i]; m[i] += g[i]; v[i] += g[i]; }
-}
-"""
 
 
 def arrays(count, size, convert=np.asarray):
@@ -87,21 +75,6 @@ def optax_jit(shape):
     return step
 
 
-def bare_loop(shape):
-    """AdamW's four reads and three writes with no arithmetic to speak of: the memory limit."""
-    with tempfile.TemporaryDirectory() as folder:
-        library = str(Path(folder, "bare.so"))
-        command = ["cc", "-O3", "-march=native", "-shared", "-fPIC", "-xc", "-", "-o", library]
-        subprocess.run(command, input=BARE_LOOP, text=True, check=True)
-        move = ctypes.CDLL(library).move
-    move.argtypes = [np.ctypeslib.ndpointer(np.float32)] * 4 + [ctypes.c_long]
-    threads = ga.runtime_info().num_threads
-    size, pool = shape[0] * shape[1] // threads, ThreadPoolExecutor(threads)
-    # Equal offsets within a page would make the four streams compete for cache sets.
-    shares = [[np.ones(size + 4096, "f4")[272 * i :] for i in range(4)] for _ in range(threads)]
-    return lambda: list(pool.map(lambda share: move(*share, size), shares))
-
-
 def late_in_a_run(shape):
     """Gradients that have long been zero, so that most moments have decayed to denormals."""
     opt, params = fused_optimizer(shape)
@@ -139,7 +112,7 @@ def title(shape, note=""):
 
 def large():
     peers = {"torch fused": fused_optimizer(LARGE)[0].step, "optax, jit": optax_jit(LARGE)}
-    report(title(LARGE), medians(both(LARGE) | peers | {"bare C loop": bare_loop(LARGE)}))
+    report(title(LARGE), medians(both(LARGE) | peers | {"bare C loop": bare_loop(LARGE, 2)}))
     clipped = both(LARGE, grad_scale=1024.0, max_norm=1.0)
     peers = {"torch unscale_, clip, fused": fused_with_clipping(LARGE)}
     report(title(LARGE, ", unscaled and clipped"), medians(clipped | peers))

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import torch
+from memory_limit import bare_loop
 from timing import medians, report
 
 import gradarray as ga
@@ -51,8 +52,22 @@ def eager_adamw(params):
     return step
 
 
-def eager_lion(params):
-    """torch has no Lion. This is its usual form, in place."""
+def usual_lion(params, lr=1e-4, betas=(0.9, 0.99), decay=0.0):
+    """torch has no Lion. This makes the passes that the lion-pytorch package makes."""
+    means = [torch.zeros_like(param) for param in params]
+
+    def step():
+        for param, mean in zip(params, means, strict=True):
+            param.mul_(1 - lr * decay)
+            blend = mean.clone().mul_(betas[0]).add(param.grad, alpha=1 - betas[0])
+            param.add_(blend.sign_(), alpha=-lr)
+            mean.mul_(betas[1]).add_(param.grad, alpha=1 - betas[1])
+
+    return step
+
+
+def tuned_lion(params):
+    """The same step in the fewest eager passes."""
     means = [torch.zeros_like(param) for param in params]
 
     def step():
@@ -112,11 +127,23 @@ def time_steps(shape, rounds):
             "the same rule in eager torch": eager_adamw(tensors()),
         },
     )
-    compare("Lion", {"gradarray": gat.Lion(tensors()).step, "eager torch": eager_lion(tensors())})
+    compare(
+        "Lion",
+        {
+            "gradarray": gat.Lion(tensors()).step,
+            "eager torch, as in lion-pytorch": usual_lion(tensors()),
+            "eager torch, tuned": tuned_lion(tensors()),
+            "bare C loop": bare_loop(shape, states=1),
+        },
+    )
     for name in ("NAdam", "RAdam", "Adamax"):
-        theirs = getattr(torch.optim, name)(tensors(), foreach=True)
         compare(
-            name, {"gradarray": getattr(gat, name)(tensors()).step, "torch, foreach": theirs.step}
+            name,
+            {
+                "gradarray": getattr(gat, name)(tensors()).step,
+                "torch, foreach": getattr(torch.optim, name)(tensors(), foreach=True).step,
+                "bare C loop": bare_loop(shape, states=2),
+            },
         )
     compare(
         "AdamW with int8 state",
