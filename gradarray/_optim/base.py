@@ -23,6 +23,7 @@ from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
 from .owner import ParameterOwner
 from .step import StepInfo, Update, run_step
+from .storage import MASTER
 
 Rate: TypeAlias = float | Callable[[int], float]
 """A learning rate, or a schedule: a function of the number of steps taken."""
@@ -249,6 +250,11 @@ def _check_record(name: str, record: Any, expected: State) -> None:
         if not (isinstance(saved, str | None) and saved == own):
             raise CheckpointError(
                 f"{label} has state_dtype={saved!r}, but this optimizer has state_dtype={own!r}"
+            )
+        if (MASTER in record) != (MASTER in expected):
+            raise CheckpointError(
+                f"{label} has master_weights={MASTER in record}, but this optimizer keeps "
+                f"{'a' if MASTER in expected else 'no'} master copy of it"
             )
         # A run may gain or lose its schedule.
         expected = {key: value for key, value in expected.items() if key != _TAKEN}

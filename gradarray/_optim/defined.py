@@ -26,7 +26,7 @@ class DefinedOptimizer(ElementwiseOptimizer):
     __signature__: ClassVar[inspect.Signature]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        given = arguments_of(self.__signature__, args, kwargs)
+        given = arguments_of(self, args, kwargs)
         rule = self._rule_type(*(given.pop(name) for name in self._rule_type.__match_args__))
         super().__init__(rule=rule, **given)
         self._rate(None)
@@ -40,8 +40,11 @@ class DefinedOptimizer(ElementwiseOptimizer):
         rule.tile_code(self.lr)
 
 
-def arguments_of(signature: inspect.Signature, args: Any, kwargs: Any) -> dict[str, Any]:
-    bound = signature.bind(*args, **kwargs)
+def arguments_of(optimizer: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    try:
+        bound = optimizer.__signature__.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{type(optimizer).__name__}{optimizer.__signature__}: {error}") from None
     bound.apply_defaults()
     return dict(bound.arguments)
 

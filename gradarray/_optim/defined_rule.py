@@ -19,6 +19,8 @@ from .._program.rules_to_loops import TileCode
 
 # More than any run needs, unless a rule reads a scheduled number with `math`.
 _MOST_RECORDINGS = 16
+# Code with one of these names can tell a float from its stand-in, so it is given the float.
+_SEES_TYPES = {"__class__", "float", "getattr", "hasattr", "isinstance", "isscalar", "type"}
 
 
 class Recordings:
@@ -28,6 +30,10 @@ class Recordings:
         self.lock = threading.RLock()
         self.watch: Watch | None = None
         self.code: list[tuple[Any, list[TileCode]]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle copies a whole class, if it is from a script or a notebook.
+        return Recordings, ()
 
 
 class DefinedRule(Rule):
@@ -67,11 +73,13 @@ class DefinedRule(Rule):
         named = {name: value for name, value in named.items() if name in self._defaults}
         results = type(self)._function(namespace, *arrays, **named)
         results = list(results) if isinstance(results, tuple | list) else [results]
-        if len(results) != 1 + len(state) or any(result is None for result in results):
-            count = sum(result is not None for result in results)
+        count = sum(result is not None for result in results)
+        is_nested = any(isinstance(result, tuple | list | dict) for result in results)
+        if is_nested or not count == len(results) == 1 + len(state):
             raise NotElementwiseError(
                 f"must return {1 + len(state)} value{'s' * bool(state)} "
-                f"({', '.join(('param', *self._state))}), but returns {count}"
+                f"({', '.join(('param', *self._state))}), but returns "
+                f"{'a container of values' if is_nested else count}"
             )
         results = [namespace.asarray(result, dtype=param.dtype) for result in results]
         return [(namespace.zeros_like(arrays[1]) + x if x.is_number else x).raw for x in results]
@@ -79,11 +87,15 @@ class DefinedRule(Rule):
     def tile_code(self, lr: float) -> Any:
         """The code for float32 and for float64. A step asks first, since this may raise."""
         named, held = {"lr": lr, **self._hyperparameters()}, self._recordings
-        floats = [leaf for leaf in leaves(named) if type(leaf) is float]
-        key = repr(map_leaves(lambda leaf: float if type(leaf) is float else leaf, named))
         with held.lock:
             if held.watch is None or held.watch.incomplete or held.watch.changed():
+                held.watch = Watch(type(self)._function)
                 held.code.clear()
+            floats, pattern = [], named
+            if not held.watch.incomplete and _SEES_TYPES.isdisjoint(held.watch.mentioned):
+                floats = [leaf for leaf in leaves(named) if type(leaf) is float]
+                pattern = map_leaves(lambda leaf: float if type(leaf) is float else leaf, named)
+            key = repr(pattern)
             for known, both in held.code:
                 if known == key and None not in (bound := [code.bound(floats) for code in both]):
                     return bound if all(bound) else None
@@ -95,7 +107,9 @@ class DefinedRule(Rule):
     def _recorded(self, named: dict[str, Any], floats: list[float], dtype: str) -> TileCode:
         def call(xp: Any, step: Any, *inputs: Any) -> list[Any]:
             remaining, (grad, param, *state) = iter(inputs), inputs[len(floats) :]
-            given = map_leaves(lambda x: next(remaining) if type(x) is float else x, named)
+            given = map_leaves(
+                lambda x: next(remaining) if floats and type(x) is float else x, named
+            )
             return self._call(xp, step, param, grad, state, given)
 
         function: Callable[..., Any] = type(self)._function
@@ -107,6 +121,12 @@ class DefinedRule(Rule):
             for (label, old), (_, new) in zip(before, watch.random_states(), strict=True):
                 if old != new:
                     raise NotElementwiseError(f"draws random numbers from {label}")
+            # The first of the two recordings may fill a cache.
+            if dtype == "float64" and (change := watch.changed()):
+                raise NotElementwiseError(
+                    f"has a side effect ({change}), but is not called once for each step; "
+                    "use its state or its step count"
+                )
         except NotElementwiseError as error:
             raise InvalidArgumentError(f"the rule {function.__name__} {error}") from error
         except GradArrayError:
@@ -126,6 +146,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(_checked(f"{name}[{i}]", item, None) for i, item in enumerate(value))
     takes_text = not isinstance(default, int | float | tuple)
+    value = value.item() if isinstance(value, np.integer | np.bool_ | np.str_) else value
     if value is None or type(value) in (bool, int) or (takes_text and type(value) is str):
         return value
     number = scalars.real(name, value)

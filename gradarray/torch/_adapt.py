@@ -1,5 +1,7 @@
 """Users' optimizers as torch optimizers."""
 
+import abc
+import copyreg
 import functools
 import inspect
 from typing import Any, ClassVar
@@ -14,20 +16,25 @@ from ._state import Pending
 from ._tensors import Group
 
 
-class Adapted(Elementwise):
+class _AdaptedClass(abc.ABCMeta):
+    """What `adapt` returns has no name by which a pickle could find it, so it is adapted again."""
+
+
+def _reduced(cls: Any) -> Any:
+    return (adapt, (cls._defined,)) if "_defined" in vars(cls) else cls.__qualname__
+
+
+copyreg.pickle(_AdaptedClass, _reduced)
+
+
+class Adapted(Elementwise, metaclass=_AdaptedClass):
     """Its groups name their rule, so that no other's checkpoint is taken for its own."""
 
     _defined: ClassVar[Any]
     __signature__: ClassVar[inspect.Signature]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(**arguments_of(self.__signature__, args, kwargs), rule=self._defined._kind)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # The class has no name of its own by which a pickle could find it.
-        if "_defined" in vars(type(self)):
-            return _blank, (self._defined,), self.__getstate__()
-        return super().__reduce_ex__(protocol)
+        super().__init__(**arguments_of(self, args, kwargs), rule=self._defined._kind)
 
     def _why_foreign(self, stored: Group, current: Group) -> str | None:
         is_own = stored.get("rule") == self._defined._kind
@@ -78,8 +85,4 @@ def _adapted(defined: Any) -> type[Any]:
         "_defined": defined,
         "_rule_type": defined._rule_type,
     }
-    return type(defined.__name__, (Adapted,), members)
-
-
-def _blank(defined: Any) -> Any:
-    return object.__new__(adapt(defined))
+    return _AdaptedClass(defined.__name__, (Adapted,), members)

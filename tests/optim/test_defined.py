@@ -114,6 +114,51 @@ def test_no_compiled_rule_goes_stale():
     assert [*found, opt.params.item()] == [2, 5, -4, -22, -16, 584]
 
 
+@pytest.mark.usefixtures("only_kernels")
+def test_hyperparameters_keep_their_types():
+    def first(value):
+        return value if isinstance(value, float) else 0
+
+    @ga.define_optimizer()
+    def Rule(xp, step, param, grad, *, lr=1.0, gain=0.0, repeats=1):
+        for _ in range(repeats):
+            param = param + lr * first(gain) * grad
+        return param
+
+    opt = Rule(np.zeros(1), repeats=np.int64(2))
+    for opt.gain in (0.0, 3.0, 4.0):
+        opt.step(np.ones(1))
+    assert opt.params.item() == 14
+
+
+def test_masks_can_be_subtracted(lib):
+    if lib.name == "strict":
+        pytest.skip("the Array API has no arithmetic on booleans")
+
+    @ga.define_optimizer()
+    def Rule(xp, step, param, grad, *, lr=1.0):
+        return param + lr * (1 - (grad > 0)) + 4 * ((grad > 0) - (grad < 0))
+
+    opt = Rule(lib.array(np.zeros(3, "f4")))
+    opt.step(lib.array(np.array([-2, 0, 2], "f4")))
+    assert_equal(opt.params, [-3, 1, 4])
+
+
+def test_classes_can_be_sent_to_other_processes():
+    adapted = gat.adapt(MyAdamW)
+    assert pickle.loads(pickle.dumps(adapted)) is adapted
+
+    @ga.define_optimizer()
+    def Local(xp, step, param, grad, *, lr=1.0):
+        return param - lr * step * grad
+
+    opt = Local(np.zeros(1))
+    opt.step(np.ones(1))
+    copied = pickle.loads(pytest.importorskip("cloudpickle").dumps(opt))
+    copied.step(np.ones(1))
+    assert copied.params.item() == -3
+
+
 def test_checkpoints_pickles_and_threads_keep_the_bits(tmp_path, restore_threads):
     grads = np.random.default_rng(0).standard_normal((2, 40_000), "f4")
     opt, loaded = (MyAdamW(np.ones(40_000, "f2"), stochastic_rounding=True) for _ in range(2))
@@ -147,6 +192,9 @@ def test_checkpoints_pickles_and_threads_keep_the_bits(tmp_path, restore_threads
         ("p", r"must return 2 values \(param, m\), but returns 1"),
         ("p, m, g", "but returns 3"),
         ("None", "but returns 0"),
+        ("p, (m,)", "but returns a container"),
+        ("g * {1: 0.5}.get(s, 1), m", "into a Python number"),
+        ("g * 1j, m", "uses a complex number"),
     ],
 )
 def test_an_unfit_rule_is_refused_with_the_cause(formula, cause):
@@ -158,8 +206,9 @@ def test_an_unfit_rule_is_refused_with_the_cause(formula, cause):
 
 
 def test_other_mistakes():
-    rng = np.random.default_rng(0)
+    rng, calls = np.random.default_rng(0), []
     for state, rule, message in [
+        ([], lambda xp, s, p, g, *, lr=1: calls.append(1) or p / len(calls), "has a side effect"),
         ([], lambda xp, s, p, g, *, lr=1: p + rng.normal(), "draws random numbers"),
         (["m"], lambda xp, s, p, g, *, lr=1: p, r"must take \(xp, step, param, grad, m, "),
         (["m", "v"], lambda xp, s, p, g, v, m, *, lr=1: (p, v, m), "takes its state as"),
@@ -171,6 +220,11 @@ def test_other_mistakes():
             ga.define_optimizer(state)(rule)
     with pytest.raises(ga.InvalidScalarError, match="eps must be a real number"):
         MyAdamW(np.ones(1), eps="small")
+    with pytest.raises(TypeError, match=r"MyAdamW\(params, lr=.*'state_dtype'"):
+        MyAdamW(np.ones(1), state_dtype="int8")
+    saved = MyAdamW(np.ones(1, "f2")).state_dict()
+    with pytest.raises(ga.CheckpointError, match="master_weights=False, but this optimizer keeps"):
+        MyAdamW(np.ones(1, "f2"), master_weights=True).load_state_dict(saved)
     with pytest.raises(ga.InvalidArgumentError, match="beta cannot be set"):
         MyAdamW(np.ones(1)).beta = 0.5
 
