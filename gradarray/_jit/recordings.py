@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from .._arrays import Library, library_of
+from .._arrays import library_of
 from .._autodiff.batching.core import unwrap
 from .._autodiff.traced import Traced, plain
 from .._errors import ImpureFunctionError
@@ -167,7 +167,7 @@ class Trace:
                     f"it returns a {type(value).__name__}, which jit cannot rebuild"
                 )
         outputs: list[Any] = []
-        leaves = []
+        leaves, keys = [], Counter(map(_key, values))
         for value in values:
             example = example_of(value)
             if type(value) is Traced:
@@ -176,7 +176,9 @@ class Trace:
                 raise NotRecordable("torch's autograd has to see it, since a result requires grad")
             if _key(value) < 0:
                 # The executor's last output holds what its callbacks made.
-                leaves.append(Leaf(-1, functools.partial(_held, library_of(example), _key(value))))
+                is_repeated = keys[_key(value)] > 1
+                copy = library_of(example).copy if is_repeated else None
+                leaves.append(Leaf(-1, functools.partial(_held, _key(value), copy)))
             else:
                 form = Form.of(example, geometry_of(example).dtype)
                 leaves.append(Leaf(len(outputs), form.converter()))
@@ -197,8 +199,8 @@ def _key(value: Any) -> int:
     return (value._storage.key or 0) if isinstance(value, StandInBase) else 0
 
 
-def _held(library: Library, key: int, held: dict[int, Any]) -> Any:
-    return library.copy(held[key])
+def _held(key: int, copy: Callable[[Any], Any] | None, held: dict[int, Any]) -> Any:
+    return held[key] if copy is None else copy(held[key])
 
 
 class Recording:

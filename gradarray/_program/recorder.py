@@ -32,7 +32,7 @@ from .storage import (
 MOST_OPERATIONS = 1_000_000
 _CHECKED_BYTES = 2**24
 # What the tape does with a sparse gradient. These keep the length of a callback's result open.
-_FOR_ANY_LENGTH = frozenset({"astype", "concat", "copy", "sum"})
+_FOR_ANY_LENGTH = frozenset({"astype", "concat", "sum"})
 # Whether these return a view, and which, depends on the values.
 _VIEWS_BY_VALUE = frozenset({"", "real_if_close", "trim_zeros"})
 
@@ -170,6 +170,8 @@ class Recorder:
         operands = [leaf for leaf in leaves(arguments) if isinstance(leaf, StandInBase)]
         for operand in operands:
             if (key := operand._storage.key) is not None and name != "detach":
+                if key < 0 and name == "copy":
+                    return operand  # Nothing writes to a held array.
                 if key < 0 and name in _FOR_ANY_LENGTH:
                     return self.call_whole(function, args, unsized=True, **kwargs)
                 self.measured(operand)

@@ -215,3 +215,17 @@ def test_the_gradient_of_a_method_or_a_partial_is_one_recording():
     assert recordings(Model.loss) == 1
     assert_close(ga.grad(Model().loss, argnums=1)(X, X), X * X)
     assert recordings(Model.loss) == 2
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_bags_of_equal_sizes_may_change_their_size(mode):
+    def loss(table, ids):
+        return np.sum(ga.embedding_bag(table, ids, mode=mode) ** 2)
+
+    fast, table = ga.jit(loss), np.arange(10.0).reshape(5, 2)
+    for size in (2, 3, 7):
+        ids = np.arange(3 * size).reshape(3, size) % 5
+        rows = ga.grad(fast)(table, ids)
+        assert_close(rows.to_dense(), ga.grad(loss)(table, ids).to_dense())
+        assert not np.shares_memory(rows.indices, ids)
+    assert recordings(fast) == 1

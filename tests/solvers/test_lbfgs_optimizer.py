@@ -369,3 +369,14 @@ def test_autocast_reaches_only_the_closure(lib, lower):
         x, seen = run()
     assert seen == {True}
     assert_equal(x, run()[0])
+
+
+def test_limits_can_be_read_and_set():
+    opt = ga.LBFGS(np.zeros(2), lr=0.1)
+    opt.max_iter = 2
+    assert opt.step(lambda x: (np.sum((x - 3) ** 2), 2 * (x - 3))).nit == opt.max_iter == 2
+    with pytest.raises(ga.InvalidScalarError):
+        opt.max_eval = -1
+    with pytest.raises(ga.InvalidArgumentError, match="other state"):
+        opt.history_size = 5
+    assert (opt.max_eval, opt.history_size, opt.tolerance_grad) == (25, 100, 1e-7)

@@ -14,7 +14,7 @@ from ..._backends.terms import Term, owners_of
 from ..._containers.sparse import SparseRows
 from ..._errors import InvalidArgumentError
 from ..._ext import load_kernels
-from ..._program.active import opaque
+from ..._program.active import active, opaque
 from .. import ops
 from ..traced import library_for
 from .helpers import arange_like
@@ -49,9 +49,16 @@ class Bags(NamedTuple):
         return owners_of(self.starts, self.ids.shape[0])
 
 
-@opaque(unsized=True)
 def checked_bags(table: Array, ids: Any, offsets: Any, padding_id: int | None, mean: bool) -> Bags:
     """Of the table, only its shape, library and device are used."""
+    # A recording must hold for bags of any size.
+    return _checked_bags(table, ids, offsets, padding_id, mean, active.get() is not None)
+
+
+@opaque(unsized=True)
+def _checked_bags(
+    table: Array, ids: Any, offsets: Any, padding_id: int | None, mean: bool, any_size: bool
+) -> Bags:
     flat, ids_shape, kept = checked_ids("ids", ids, table, table.shape[0], padding_id)
     if not ids_shape or (offsets is not None and len(ids_shape) != 1):
         wanted = "at least one dimension" if offsets is None else "one dimension, given offsets"
@@ -68,6 +75,7 @@ def checked_bags(table: Array, ids: Any, offsets: Any, padding_id: int | None, m
         flat, starts = xp.take(flat, places), xp.searchsorted(places, starts)
         starts = xp.astype(starts, flat.dtype, copy=False)
     outline = xp.empty((*ids_shape, 0), dtype=flat.dtype, device=flat.device)
+    size = None if any_size else size
     return Bags(flat, starts, places, size, shape, outline, tuple(table.shape), mean)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..._arrays import NUMPY, Array
 from ..._errors import InvalidArgumentError
+from ..._program.active import active
 from .. import ops
 from ..graph import Flow, Memory, Pull
 from ..primitive import Primitive, Variadic, in_one_library
@@ -195,7 +196,7 @@ def concat(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
 
 
 _stack_vectors = Variadic(
-    lambda *arrays: np.array(arrays),
+    lambda *arrays: np.array(arrays) if active.get() is None else np.stack(arrays),
     lambda position, *_: operator.itemgetter(position),
     memory=Memory.BORROWED,
     flow=Flow.LINEAR,
@@ -208,7 +209,13 @@ def _are_like_vectors(arrays: Sequence[Array]) -> bool:
     if {*map(type, arrays)} != {Traced}:
         return False
     (kind, shape), *others = {(x._last_node.kind, x._last_node.shape) for x in arrays}
-    return not others and kind.library is NUMPY and kind.ordinary and len(shape) <= 1
+    return (
+        not others
+        and kind.library.real is NUMPY
+        and kind.ordinary
+        and not kind.batches
+        and len(shape) <= 1
+    )
 
 
 def stack(arrays: Sequence[Array], /, axis: int = 0) -> Array:

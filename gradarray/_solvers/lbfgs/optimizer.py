@@ -31,6 +31,29 @@ _TOLERANCE_MARGIN = 1e3
 _ROUNDING_MARGIN = 16
 
 
+def _tolerance(name: str, value: float) -> float:
+    return scalars.in_range(name, value, -math.inf, include_high=True)
+
+
+class _Limit:
+    """An argument as an attribute, whose new value is checked as the constructor checks it."""
+
+    def __init__(self, check: Callable[[str, Any], Any]) -> None:
+        self._check = check
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        return self if optimizer is None else getattr(optimizer, f"_{self._name}")
+
+    def __set__(self, optimizer: Any, value: Any) -> None:
+        value = self._check(self._name, value)
+        if self._name == "history_size" and value != optimizer._history_size:
+            raise InvalidArgumentError("another history_size needs other state; make a new LBFGS")
+        setattr(optimizer, f"_{self._name}", value)
+
+
 class LBFGS(ParameterOwner, Stateful):
     """Limited-memory BFGS, a few iterations at a call. To run to convergence, see `minimize`.
 
@@ -59,6 +82,9 @@ class LBFGS(ParameterOwner, Stateful):
         >>> x.round(6)
         array([3., 3.])
     """
+
+    max_iter, max_eval, history_size = _Limit(count), _Limit(count), _Limit(count)
+    tolerance_grad, tolerance_change = _Limit(_tolerance), _Limit(_tolerance)
 
     def __init__(
         self,
@@ -247,7 +273,3 @@ class LBFGS(ParameterOwner, Stateful):
             self._progress = load()
 
         return restore
-
-
-def _tolerance(name: str, value: float) -> float:
-    return scalars.in_range(name, value, -math.inf, include_high=True)
