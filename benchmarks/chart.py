@@ -5,29 +5,25 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-NUMPY, ADAPTER = "gradarray, NumPy", "gradarray.torch"
+NUMPY = "gradarray, NumPy"
+MODELS = "Geometric mean of the six models"
 SPARSE = "Sparse step, 1,000,000 x 128 float32, 16,384 uniform_ids"
-LARGE, SMALL = "AdamW, 50 tensors x 500,000", "AdamW, 200 tensors x 1,000"
-TAPE = "1,000 operations on 16 float64 values, forward and backward"
-FEW, MANY = "small: 100 variables, history 10", "large: 1,000,000 variables, history 10"
+BAGS = "A step of 26 tables of 100,000 x 64, 512 bags of 20"
+WORDS = "Skip-gram, 15 epochs of 60,812 words"
+LARGE, FITTED = "AdamW, 50 tensors x 500,000", "least_squares, jitted"
 
 # Each label, with a report's title and how our line and the peer's begin.
 BARS = {
+    "Six models' gradients / jax.jit": (MODELS, "ga.jit", "jax.jit"),
+    "The same without jit / eager torch": (MODELS, "gradarray", "eager"),
+    "WN18RR epoch / eager torch": ("WN18RR epoch, ComplEx rank 50", NUMPY, "eager"),
+    "Word vectors / gensim": (WORDS, "gradarray", "gensim"),
+    "26 tables of bags / FBGEMM": (BAGS, "gradarray", "FBGEMM"),
     "Sparse Adagrad / FBGEMM": (SPARSE, NUMPY, "FBGEMM"),
-    "Sparse Adagrad / eager torch": (SPARSE, NUMPY, "eager"),
+    "10,000 fits / curve_fit": ("10,000 such fits, with errors", FITTED, "a loop"),
+    "One fit / curve_fit": ("One fit of a decay to 40 points, warm", FITTED, "curve_fit"),
     "AdamW, 25M values / torch fused": (LARGE, NUMPY, "torch fused"),
     "The same, unscaled and clipped": (f"{LARGE}, unscaled and clipped", NUMPY, "torch"),
-    "AdamW, 200 small arrays / torch fused": (SMALL, NUMPY, "torch fused"),
-    "The same, as a torch.optim class": ("AdamW, 200 tensors of 1,000 values", ADAPTER, "torch"),
-    "L-BFGS, 100 variables / SciPy": (FEW, "ga.minimize", "SciPy"),
-    "L-BFGS, 1M variables / SciPy": (MANY, "ga.minimize", "SciPy"),
-    "L-BFGS, 1M variables / torch": (MANY, "ga.minimize", "torch"),
-    "Tape, small operations / torch": (TAPE, NUMPY, "torch"),
-    "Tape, a network / NumPy by hand": (
-        "A 784-256-10 network at batch 128, float32",
-        NUMPY,
-        "written",
-    ),
 }
 
 
