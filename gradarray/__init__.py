@@ -1,6 +1,7 @@
 """Gradients and optimizers for NumPy, CuPy, torch and any other Array API library."""
 
 import importlib as _importlib
+import threading as _threading
 import typing as _typing
 
 from . import _compat
@@ -122,15 +123,19 @@ else:
         {*_MODULE_OF, *(n for n, v in globals().items() if n[0] != "_" and callable(v))}
     )
 
+    # Threads that import overlapping parts at once can be handed a module that is half run.
+    _IMPORTING = _threading.RLock()
+
     def __getattr__(name: str) -> object:
         """Import a part when it is first used, so that a program pays only for its own."""
         if name == "schedules":
             return _importlib.import_module(".schedules", __name__)
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        # Importing a submodule does not wait for another thread to finish with its package.
-        _importlib.import_module(f".{_MODULE_OF[name].partition('.')[0]}", __name__)
-        module = _importlib.import_module(f".{_MODULE_OF[name]}", __name__)
+        with _IMPORTING:
+            # Importing a submodule does not wait for another thread to finish with its package.
+            _importlib.import_module(f".{_MODULE_OF[name].partition('.')[0]}", __name__)
+            module = _importlib.import_module(f".{_MODULE_OF[name]}", __name__)
         return globals().setdefault(name, getattr(module, name))
 
     def __dir__() -> list[str]:

@@ -22,7 +22,7 @@ MISTAKES = {
     "file's name, got BytesIO": lambda: ga.save(io.BytesIO(), params=TABLE),
     "file's name, got int": lambda: ga.load(987),
     "max_norm cannot be set on SGD": lambda: setattr(ga.SGD(TABLE), "max_norm", 1),
-    "max_iter cannot be set on LBFGS": lambda: setattr(ga.LBFGS(TABLE), "max_iter", 1),
+    "max_norm cannot be set on LBFGS": lambda: setattr(ga.LBFGS(TABLE), "max_norm", 1),
     "decay cannot be set": lambda: setattr(ga.combine(ga.RowAdagrad(TABLE)), "decay", 0.5),
     "write argnums=1": lambda: ga.grad(np.dot, 1),
     "being a NumPy scalar": lambda: ga.Adam({"mu": TABLE.mean()}),
