@@ -13,7 +13,7 @@ LAYERS = [
     {"_errors", "_compat"},
     {"_ext"},
     {"_arrays"},
-    {"_backends"},
+    {"_backends", "_collectives"},
     {"_containers"},
     {"_program"},
     {"_autodiff"},

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from .._arrays import FLOATS, Array, find_library, is_integer, library_of
@@ -10,6 +11,7 @@ from .._arrays.scalars import strings
 from .._errors import InvalidArgumentError, UnknownParametersError
 from .._ext import views
 from .patterns import matches
+from .shards import Shard, ShardedTable, shard_of
 from .tree import Tree, map_leaves, named_leaves, settle
 
 _T = TypeVar("_T")
@@ -38,16 +40,21 @@ class Parameters(Mapping[str, Array]):
     _first_name: dict[str, str]
     # The first names of the groups that are not frozen, to their arrays.
     _trainable: dict[str, Array]
+    # The leaves that are split over processes. Tied names have the same `Shard`.
+    _shards: Mapping[str, Shard] = MappingProxyType({})
 
     def __init__(self, tree: Tree, frozen: str | Iterable[str] = ()) -> None:
         if isinstance(tree, Parameters):
             self._tree, self._arrays, self._first_name = tree._tree, tree._arrays, tree._first_name
-            untrained = [name for name in tree if not tree._trains(name)]
+            untrained, shards = [name for name in tree if not tree._trains(name)], tree._shards
         else:
             self._tree = settle(tree)
             self._arrays = named_leaves(self._tree)
             untrained = [name for name, leaf in self._arrays.items() if _is_untrained(name, leaf)]
-            self._first_name = _find_ties(self._arrays)
+            shards = {name: s for name, leaf in self._arrays.items() if (s := shard_of(leaf))}
+            self._first_name = _find_ties(self._arrays, shards)
+        if shards:
+            self._shards = {name: shards[self._first_name[name]] for name in shards}
         named = [] if frozen is None else _matching(self._arrays, frozen)
         self._freezes_by_name = bool(named) or getattr(tree, "_freezes_by_name", False)
         untrained += named
@@ -102,6 +109,16 @@ class Parameters(Mapping[str, Array]):
         """One entry for each tied group, frozen ones too."""
         return {name: a for name, a in self._arrays.items() if self._first_name[name] == name}
 
+    def _local(self) -> "Parameters":
+        """The same parameters, with this rank's array in place of each sharded leaf."""
+        return (
+            self._replaced({n: s.local for n, s in self._shards.items()}) if self._shards else self
+        )
+
+    def _check_whole(self, user: str) -> None:
+        for name in self._shards:
+            raise InvalidArgumentError(f"{user} needs all of {name!r}, which is sharded")
+
     def _check_updatable(self) -> None:
         for name, array in self._trainable.items():
             if library_of(array).is_sharded(array):
@@ -113,6 +130,7 @@ class Parameters(Mapping[str, Array]):
 
     def _copied_to(self, device: object) -> "Parameters":
         """The same parameters in new arrays on a device."""
+        self._check_whole("to_device")
         copies = {}
         for name, array in self._distinct().items():
             library = library_of(array)
@@ -131,7 +149,7 @@ class Parameters(Mapping[str, Array]):
         new = copy.copy(self)
         new._arrays = {n: arrays.get(self._first_name[n], a) for n, a in self._arrays.items()}
         new._trainable = {name: new._arrays[name] for name in self._trainable}
-        new._tree = map_leaves(new._arrays.get, self._tree)
+        new._tree = map_leaves(lambda n, x: x if n in self._shards else new._arrays[n], self._tree)
         return new
 
 
@@ -166,6 +184,7 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 
 def _is_untrained(name: str, leaf: Array) -> bool:
+    leaf = leaf.local if isinstance(leaf, ShardedTable) else leaf
     library = find_library(leaf)
     if library is None:
         hint = "; pass module.named_parameters()" if hasattr(leaf, "named_parameters") else ""
@@ -187,11 +206,16 @@ def _is_untrained(name: str, leaf: Array) -> bool:
     )
 
 
-def _find_ties(arrays: dict[str, Array]) -> dict[str, str]:
+def _find_ties(arrays: dict[str, Array], shards: Mapping[str, Shard]) -> dict[str, str]:
     first_name = {name: name for name in arrays}
+    # A shard may be empty, so ties that were found by address could differ between ranks.
+    for names in grouped(shards, lambda name: id(shards[name].leaf)).values():
+        first_name |= dict.fromkeys(names, names[0])
     # Addresses are cheap to read and seldom repeat, so layouts are compared only when they do.
     by_address: dict[int, list[str]] = {}
     for name, array in arrays.items():
+        if name in shards:
+            continue
         library = library_of(array)
         if library.mutable and not library.is_scalar(array):
             by_address.setdefault(library.address(array) or id(array), []).append(name)

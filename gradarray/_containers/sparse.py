@@ -193,6 +193,17 @@ class SparseRows:
                 values = library.xp.where(same, values, current)
         return SparseRows(self._indices, values, self._shape)
 
+    def _is_empty(self) -> bool:
+        """Whether a step passes over these rows without counting itself."""
+        return not self._indices.shape[0]
+
+    def _renumbered(self, indices: Array, height: int) -> "SparseRows":
+        """The same values as other rows, of a table of another height. Nothing is checked."""
+        rows = SparseRows.__new__(SparseRows)
+        rows._indices, rows._shape = indices, (height, *self._shape[1:])
+        rows._values, rows._exact, rows._terms = self._values, self._exact, self._terms
+        return rows
+
     def _check_indices(self, label: str) -> None:
         check_row_indices(self._indices, self._shape[0], label)
 
@@ -218,6 +229,15 @@ class SparseRows:
         with on_device_of(rows.values):
             indices, values = rows.backend.merge_rows(rows)
         return SparseRows(indices, values, self._shape)
+
+
+class IdleRows(SparseRows):
+    """No rows, of a table whose other shards have some, so that the step still counts."""
+
+    __slots__ = ()
+
+    def _is_empty(self) -> bool:
+        return False
 
 
 def _rounded(values: Array, dtype: str) -> Array:

@@ -12,6 +12,7 @@ from .._arrays import Array, dtype_name, find_library, library_of
 from .._errors import CheckpointError, InvalidArgumentError
 from .._ext.interrupts import uninterrupted
 from .parameters import listing
+from .shards import Shard
 from .tree import map_leaves
 
 State: TypeAlias = dict[str, Any]
@@ -58,6 +59,10 @@ class Stateful(abc.ABC):
 
     def _held_params(self) -> Mapping[str, Array]:
         """The current parameters by name, if this is an optimizer."""
+        return {}
+
+    def _held_shards(self) -> Mapping[str, Shard]:
+        """Those of `_held_params` that are the local arrays of sharded leaves."""
         return {}
 
     def _adopt_params(self, arrays: Mapping[str, Array]) -> None:

@@ -10,6 +10,7 @@ from .._backends import Scaling, stream_for
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.norms import place_of
 from .._containers.parameters import Parameters
+from .._containers.shards import Shard
 from .._containers.state import (
     State,
     Stateful,
@@ -21,6 +22,7 @@ from .._containers.state import (
 )
 from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
+from .across_ranks import plan_across_ranks
 from .owner import ParameterOwner
 from .step import StepInfo, Update, run_step
 from .storage import MASTER
@@ -63,7 +65,23 @@ class Optimizer(Stateful):
             grad_scale: Gradients are divided by this, and a non-finite one skips the whole step.
             max_norm: The unscaled gradients are clipped, as one vector, to this norm.
         """
-        return run_step(self._plan(leaves_of(grads), lr), grad_scale, max_norm, self._count)
+        return self._step(grads, grad_scale, max_norm, lr)
+
+    def _step(
+        self, grads: Gradients | Tree, grad_scale: float | None, max_norm: float | None, *rest: Any
+    ) -> StepInfo:
+        """`rest` is what `_plan` takes after the gradients."""
+        if shards := self._held_shards():
+            updates = plan_across_ranks(
+                shards,
+                grads,
+                self._held_params().values(),
+                lambda leaves: self._plan(leaves, *rest),
+                grad_scale is not None or max_norm is not None,
+            )
+        else:
+            updates = self._plan(leaves_of(grads), *rest)
+        return run_step(updates, grad_scale, max_norm, self._count)
 
     @abc.abstractmethod
     def to_device(self, device: Any) -> Self:
@@ -194,6 +212,9 @@ class SingleOptimizer(ParameterOwner, Optimizer):
 
     def _held_params(self) -> Mapping[str, Array]:
         return self._current()
+
+    def _held_shards(self) -> Mapping[str, Shard]:
+        return self._params._shards
 
     def _adopt_params(self, arrays: Mapping[str, Array]) -> None:
         records = self._records()

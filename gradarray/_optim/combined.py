@@ -6,14 +6,15 @@ from typing import Any, Self
 from .._arrays import Array, library_of
 from .._arrays.memory import check_writable, identity
 from .._backends import Scaling
-from .._containers.gradients import Gradients, leaves_of
+from .._containers.gradients import Gradients
 from .._containers.parameters import check_known
+from .._containers.shards import Shard
 from .._containers.state import State
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError
 from .base import Optimizer, SingleOptimizer
 from .row_adagrad import NO_OPTIONS, RowAdagrad, RowOptions, names_in
-from .step import StepInfo, Update, run_step, unaliased
+from .step import StepInfo, Update, unaliased
 
 _NO_LR = "a combined optimizer has no lr of its own; set it on the members"
 
@@ -52,8 +53,7 @@ class CombinedOptimizer(Optimizer):
     @property
     def params(self) -> Mapping[str, Array]:
         """All the members' current parameters, as a flat mapping."""
-        current = {member: member._current() for member in self._members}
-        return {name: current[member][name] for name, member in self._owner.items()}
+        return {**self._held_params(), **{n: s.leaf for n, s in self._held_shards().items()}}
 
     def _why_not_settable(self, name: str) -> str:
         if name == "lr":
@@ -78,9 +78,7 @@ class CombinedOptimizer(Optimizer):
         """
         is_scaled = grad_scale is not None or max_norm is not None
         options = RowOptions(row_mask, row_sq, decay, is_scaled)
-        return run_step(
-            self._plan(leaves_of(grads), lr, options), grad_scale, max_norm, self._count
-        )
+        return self._step(grads, grad_scale, max_norm, lr, options)
 
     def _plan(
         self, leaves: Mapping[str, Any], lr: float | None, options: RowOptions = NO_OPTIONS
@@ -130,7 +128,11 @@ class CombinedOptimizer(Optimizer):
         return shares
 
     def _held_params(self) -> Mapping[str, Array]:
-        return self.params
+        current = {member: member._current() for member in self._members}
+        return {name: current[member][name] for name, member in self._owner.items()}
+
+    def _held_shards(self) -> Mapping[str, Shard]:
+        return {name: s for m in self._members for name, s in m._params._shards.items()}
 
     def _adopt_params(self, arrays: Mapping[str, Array]) -> None:
         for member in self._members:

@@ -22,7 +22,7 @@ from .storage import Storage, new_state
 
 
 class ElementwiseOptimizer(WithSettings, SingleOptimizer):
-    _storage = Storage()
+    _storage, _takes_shards = Storage(), True
 
     def __init__(
         self,
@@ -136,7 +136,7 @@ def plan_updates(
         shape, entry = tuple((state[0] if state else param).shape), entries[name]
         check_unchanged(name, param, shape, targets.steps[index])
         check_fits(name, entry, param)
-        if isinstance(entry, SparseRows) and entry.indices.shape[0]:
+        if isinstance(entry, SparseRows) and not entry._is_empty():
             rows = entry._grouped(label_for(name), param, *state)
             updates.append(
                 Update(

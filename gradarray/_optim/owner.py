@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 from .._arrays import FLOATS, dtype_name, scalars
 from .._containers.parameters import Parameters, as_parameters
@@ -10,9 +10,13 @@ from .._containers.tree import Tree
 
 
 class ParameterOwner:
+    _takes_shards: ClassVar[bool] = False
+
     def __init__(self, params: Parameters | Tree, lr: Any) -> None:
         self.lr = lr
-        self._params = as_parameters(params)
+        self._params = as_parameters(params)._local()
+        if not self._takes_shards:
+            self._params._check_whole(type(self).__name__)
         self._params._check_updatable()
         if self._has_nothing_to_train():
             warn_of_nothing_to_train(self)

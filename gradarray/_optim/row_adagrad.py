@@ -5,15 +5,22 @@ from typing import Any, NamedTuple
 
 from .._arrays import Array, dtype_name, library_of, scalars
 from .._arrays.memory import check_writable
-from .._containers.gradients import Gradients, leaves_of
+from .._containers.gradients import Gradients
 from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._containers.state import State
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError
 from .base import Rate, SingleOptimizer, new_counter
-from .row_table import RowSettings, RowTable, check_biases, check_per_row, new_accumulator
-from .step import StepInfo, Update, run_step, trainable_gradients, unaliased
+from .row_table import (
+    RowSettings,
+    RowTable,
+    check_biases,
+    check_per_row,
+    check_shards,
+    new_accumulator,
+)
+from .step import StepInfo, Update, trainable_gradients, unaliased
 
 
 class RowOptions(NamedTuple):
@@ -61,7 +68,7 @@ class RowAdagrad(SingleOptimizer):
         (array([-0.5, -0.5], dtype=float32), array([0., 9., 0.], dtype=float32))
     """
 
-    _kind = "RowAdagrad"
+    _kind, _takes_shards = "RowAdagrad", True
 
     def __init__(
         self,
@@ -129,9 +136,7 @@ class RowAdagrad(SingleOptimizer):
         """
         is_scaled = grad_scale is not None or max_norm is not None
         options = RowOptions(row_mask, row_sq, decay, is_scaled)
-        return run_step(
-            self._plan(leaves_of(grads), lr, options), grad_scale, max_norm, self._count
-        )
+        return self._step(grads, grad_scale, max_norm, lr, options)
 
     def _by_first_name(self, option: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
         by_first_name: dict[str, Any] = {}
@@ -148,6 +153,7 @@ class RowAdagrad(SingleOptimizer):
             raise InvalidArgumentError("biases must map a table's name to its bias's name")
         self._params._check_known(pairs.values(), "biases")
         pairs = {table: self._params._first_name[bias] for table, bias in pairs.items()}
+        check_shards(pairs, self._params)
         check_biases(pairs, self._params)
         return pairs
 
@@ -257,7 +263,7 @@ def names_in(option: str, given: Any) -> list[str]:
 
 
 def _is_empty(entry: Any) -> bool:
-    return entry is None or (isinstance(entry, SparseRows) and entry.indices.shape[0] == 0)
+    return entry is None or (isinstance(entry, SparseRows) and entry._is_empty())
 
 
 def _check_accumulator(name: str, accumulator: Array, table: Array) -> None:

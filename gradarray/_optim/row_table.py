@@ -22,6 +22,7 @@ from .._arrays import (
 from .._backends import CPU, GroupedRows, Number, RowAdagradWork, Scaling, backend_for
 from .._containers.entries import Entry, arrays_of, check_fits, label_for
 from .._containers.norms import place_of, total_norm
+from .._containers.parameters import Parameters
 from .._containers.sparse import SparseRows
 from .._errors import InvalidArgumentError, ParameterMismatchError
 from .step import Update, check_unchanged
@@ -128,6 +129,17 @@ class RowTable:
 def new_accumulator(table: Array) -> Array:
     library, dtype = library_of(table), work_dtype(dtype_name(table))
     return library.zeros(tuple(table.shape[:1]), dtype, library.device(table))
+
+
+def check_shards(bias_of: Mapping[str, str], params: Parameters) -> None:
+    """A row must lie whole on one rank, with its bias."""
+    splits = {n: (shard.engine, shard.region[:1]) for n, shard in params._shards.items()}
+    for name, shard in params._shards.items():
+        if params._trains(name) and tuple(shard.local.shape[1:]) != shard.shape[1:]:
+            raise InvalidArgumentError(f"RowAdagrad needs whole rows, but {name!r} has them split")
+    for table, bias in bias_of.items():
+        if splits.get(table) != splits.get(bias):
+            raise InvalidArgumentError(f"{table!r} and its bias {bias!r} must be sharded alike")
 
 
 def check_biases(bias_of: Mapping[str, str], params: Mapping[str, Array]) -> None:

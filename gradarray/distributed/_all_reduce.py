@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Array, dtype_name, work_dtype
+from .._collectives import Engine, engine_for, on_every_rank
 from .._containers.entries import Entry, label_for, values_of
 from .._containers.gradients import Gradients
 from .._containers.parameters import grouped
 from .._containers.sparse import SparseRows, check_float
 from .._containers.tree import Tree
-from ._agreement import Spec, agreed_specs, location_of, on_every_rank
-from ._engines import Engine, engine_for
+from ._agreement import Spec, agreed_specs, location_of
 from ._staging import Stage, example_in
 from ._sums import sum_dense, sum_sparse
 

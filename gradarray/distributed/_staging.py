@@ -8,11 +8,11 @@ import weakref
 import numpy as np
 
 from .._arrays import NUMPY, Array, Library, library_of
+from .._collectives import Engine
 from .._containers.entries import Entry, narrowed
 from .._containers.sparse import SparseRows
 from .._errors import InvalidArgumentError
 from ._agreement import Location
-from ._engines import Engine
 
 _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy"}
 _spare: collections.deque[np.ndarray] = collections.deque(maxlen=1)

@@ -31,7 +31,8 @@ from libraries import (
 )
 
 import gradarray as ga
-from gradarray.distributed import _engines, all_reduce
+from gradarray._collectives import engines
+from gradarray.distributed import all_reduce
 
 SCENARIOS = {}
 
@@ -143,7 +144,7 @@ def tensors_may_stay_in_torch_as_on_a_gpu(world):
     def reaches(_, array):
         return isinstance(array, torch.Tensor)
 
-    with mock.patch.object(_engines.TorchEngine, "reaches", reaches):
+    with mock.patch.object(engines.TorchEngine, "reaches", reaches):
         world.check(assorted(TORCH))
         world.check(assorted(TORCH), mean=False)
 
@@ -165,13 +166,13 @@ def entries_span_buckets(world):
         large = normal(NUMPY, rng, (1500, 3001)).T if rank else rows(NUMPY, rng, 9, (3001, 1500))
         return {"a": normal(NUMPY, rng, 77), "large": large, "z": normal(NUMPY, rng, 300_001)}
 
-    with mock.patch.object(_engines.TorchEngine, "bucket_bytes", 3 << 20):
+    with mock.patch.object(engines.TorchEngine, "bucket_bytes", 3 << 20):
         world.check(make)
 
 
 @scenario
 def traffic_is_in_buckets_and_follows_the_rows(world):
-    engine = type(_engines.engine_for(world.group))
+    engine = type(engines.engine_for(world.group))
 
     def sizes_sent(method, grads):
         with mock.patch.object(

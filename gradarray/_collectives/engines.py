@@ -1,8 +1,9 @@
-"""The two collective operations that `all_reduce` needs, on each engine."""
+"""Three collective operations, on torch.distributed and on MPI."""
 
 import abc
+import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,30 @@ class Engine(abc.ABC):
     rank: int
     size: int
     bucket_bytes: int
+    # Engines of one group are equal.
+    key: Hashable
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Engine) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
     def reaches(self, array: Array) -> bool:
         """Whether this array is on a device that the engine can send from directly."""
         return False
 
-    @abc.abstractmethod
     def start_sum(self, bucket: Array) -> Callable[[], object]:
         """Start summing over the ranks in place. Returns the function that waits for the end."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def gather(self, mine: Array) -> Array:
         """Every rank's array, all of one length, as the rows of a new one."""
+
+    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> None:
+        """Rank r gets the next `sent[r]` values of `mine`, and fills `received[r]` of `theirs`."""
+        raise NotImplementedError
 
 
 def engine_for(group: Any) -> Engine:
@@ -58,6 +71,7 @@ class MpiEngine(Engine):
     def __init__(self, mpi: Any, communicator: Any) -> None:
         self._mpi, self._communicator = mpi, communicator
         self.rank, self.size = communicator.Get_rank(), communicator.Get_size()
+        self.key = communicator.py2f()
 
     def start_sum(self, bucket: np.ndarray) -> Callable[[], object]:
         self._communicator.Allreduce(self._mpi.IN_PLACE, bucket)
@@ -68,6 +82,9 @@ class MpiEngine(Engine):
         self._communicator.Allgather(mine, gathered)
         return gathered
 
+    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> None:
+        self._communicator.Alltoallv([mine, sent], [theirs, received])
+
 
 class TorchEngine(Engine):
     # gloo's threads spin while they wait, so packing beside them costs more than it overlaps.
@@ -77,6 +94,7 @@ class TorchEngine(Engine):
         self._torch, self._group = torch, group
         self.rank = torch.distributed.get_rank(group)
         self.size = torch.distributed.get_world_size(group)
+        self.key = group or torch.distributed.group.WORLD
         # As in "cpu:gloo,cuda:gloo" or "cuda:nccl".
         backends = torch.distributed.get_backend_config(group).split(",")
         self._device_types = [backend.partition(":")[0] for backend in backends]
@@ -104,7 +122,31 @@ class TorchEngine(Engine):
         self._torch.distributed.all_gather(list(gathered), tensor, group=self._group)
         return gathered.cpu().numpy() if library_of(mine) is NUMPY else gathered
 
+    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> None:
+        target = self._sendable(theirs)
+        self._torch.distributed.all_to_all_single(
+            target, self._sendable(mine), received, sent, group=self._group
+        )
+        if library_of(theirs) is NUMPY and not target.is_cpu:
+            self._torch.from_numpy(theirs).copy_(target)
+
     def _sendable(self, array: Array) -> Any:
         if library_of(array) is NUMPY:
             return self._torch.from_numpy(array).to(self._carrier)
         return array
+
+
+class MeshEngine(Engine):
+    """A grid of processes in C order, from the groups along its axes. It only gathers."""
+
+    def __init__(self, axes: Sequence[Engine]) -> None:
+        self._axes, self.key = axes, tuple(axis.key for axis in axes)
+        sizes = [axis.size for axis in axes]
+        self.rank = int(np.ravel_multi_index([axis.rank for axis in axes], sizes))
+        self.size = math.prod(sizes)
+
+    def gather(self, mine: Array) -> Array:
+        gathered = mine
+        for axis in reversed(self._axes):
+            gathered = axis.gather(gathered).reshape(-1)
+        return gathered.reshape(self.size, len(mine))

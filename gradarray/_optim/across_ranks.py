@@ -1,0 +1,152 @@
+"""A step of sharded parameters: all ranks share its errors, its norm and its decision to skip."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import Array, library_of, on_device_of
+from .._backends import combine_norms
+from .._collectives import Engine, raise_on_every_rank
+from .._containers.entries import Entry, as_entry, label_for, summed
+from .._containers.gradients import Gradients, leaves_of
+from .._containers.norms import total_norm
+from .._containers.parameters import grouped
+from .._containers.shards import Shard, ShardedTable
+from .._containers.sparse import IdleRows, SparseRows
+from .._containers.tree import Tree
+from .._errors import InvalidArgumentError, ParameterMismatchError
+from .step import Update, unaliased
+
+_ABSENT, _EMPTY, _PRESENT = range(3)
+
+
+class Part(NamedTuple):
+    """The updates of parameters that are split alike. Without an engine, every rank has them."""
+
+    updates: Sequence[Update]
+    engine: Engine | None = None
+    is_first_copy: bool = True
+
+
+def agree(
+    engines: Sequence[Engine],
+    plan: Callable[[], tuple[Sequence[Part], Sequence[float]]],
+    flag_count: int,
+    measures: bool,
+) -> tuple[list[Update], np.ndarray, np.ndarray]:
+    """Plan a step on every rank, with one small message for each engine. If any raises, all do.
+
+    `plan` gives the parts, and `flag_count` numbers. Returns the updates, whose norms together are
+    that of the whole model if `measures`; and the least and the greatest of each flag.
+    """
+    parts: Sequence[Part] = ()
+    error, flags = None, np.zeros(flag_count)
+    norms: dict[Engine | None, float] = {}
+    try:
+        parts, flags[:] = plan()
+        counted = [part for part in parts if part.is_first_copy and measures]
+        for engine, own in grouped(counted, lambda part: part.engine).items():
+            norms[engine] = float(total_norm([u.norm() for part in own for u in part.updates]))
+    except Exception as caught:
+        error = caught
+    # The greatest of each of these is handed on from engine to engine, and so reaches every rank.
+    greatest, totals = np.concatenate([[norms.get(None, 0.0)], flags, -flags]), []
+    for engine in engines:
+        ranks = engine.gather(np.array([error is not None, norms.get(engine, 0.0), *greatest]))
+        if ranks[:, 0].any():
+            try:
+                raise_on_every_rank(engine, error)
+            except Exception as caught:
+                error = caught
+        greatest = ranks[:, 2:].max(axis=0)
+        totals.append(combine_norms(ranks[:, 1].tolist(), 2))
+    if error is not None:
+        raise error
+    norm = combine_norms([float(greatest[0]), *totals], 2)
+    return _with_norm(parts, norm), -greatest[1 + flag_count :], greatest[1 : 1 + flag_count]
+
+
+def _with_norm(parts: Sequence[Part], norm: float) -> list[Update]:
+    updates = [Update(lambda: 0.0, update.apply) for part in parts for update in part.updates]
+    return [Update(lambda: norm, lambda _: None), *updates]
+
+
+def plan_across_ranks(
+    shards: Mapping[str, Shard],
+    grads: Gradients | Tree,
+    written: Collection[Array],
+    plan: Callable[[Mapping[str, Any]], list[Update]],
+    measures: bool,
+) -> list[Update]:
+    """`plan` of the gradients' leaves, for an optimizer that holds the shards' local arrays."""
+    entries: dict[str, Entry] = {}
+
+    def split(name: str) -> tuple[Any, ...]:
+        return (shards[name].engine, shards[name].is_first_copy) if name in shards else ()
+
+    def planned(unread: set[str]) -> list[Part]:
+        # A table's step is counted on every rank if any has rows, to keep their counts equal.
+        given = {
+            name: IdleRows(entry.indices, entry.values, entry.shape)
+            if name in shards and name not in unread and _state(entry) == _EMPTY
+            else entry
+            for name, entry in entries.items()
+        }
+        sets = grouped(given, split) or {(): []}
+        return [Part(plan({name: given[name] for name in sets[key]}), *key) for key in sets]
+
+    def first_plan() -> tuple[list[Part], list[float]]:
+        entries.update(unaliased(_localised(shards, leaves_of(grads)), written))
+        return planned(set()), [measures, *(_state(entries.get(name)) for name in shards)]
+
+    engines = list(dict.fromkeys(shard.engine for shard in shards.values()))
+    updates, least, greatest = agree(engines, first_plan, 1 + len(shards), measures)
+    if least[0] != greatest[0]:
+        raise InvalidArgumentError("max_norm and grad_scale must be given on every rank or on none")
+    unread = set()
+    for name, low, high in zip(shards, least[1:], greatest[1:], strict=True):
+        if low == _ABSENT != high:
+            raise ParameterMismatchError(f"{label_for(name)} is given on some ranks but not on all")
+        if high == _EMPTY:
+            unread.add(name)
+    return _with_norm(planned(unread), float(updates[0].norm())) if unread else updates
+
+
+def _state(entry: Entry | None) -> int:
+    if entry is None:
+        return _ABSENT
+    return _EMPTY if isinstance(entry, SparseRows) and entry._is_empty() else _PRESENT
+
+
+def _localised(shards: Mapping[str, Shard], leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """The gradients of the local arrays. Those of a tied shard are summed."""
+    entries = {name: leaf for name, leaf in leaves.items() if name not in shards}
+    for names in grouped(filter(shards.__contains__, leaves), lambda n: id(shards[n])).values():
+        own = [_local_gradient(name, leaves[name], shards[name]) for name in names]
+        entries[names[0]] = own[0] if len(own) == 1 else summed(own)
+    return entries
+
+
+def _local_gradient(name: str, leaf: Any, shard: Shard) -> Entry:
+    if not isinstance(shard.leaf, ShardedTable):
+        from .._containers.dtensors import local_gradient
+
+        return local_gradient(name, leaf, shard)
+    entry, label = as_entry(name, leaf), label_for(name)
+    if not isinstance(entry, SparseRows) or entry.shape != shard.shape:
+        raise ParameterMismatchError(
+            f"{label} must be SparseRows of the whole table's shape, {shard.shape}; got "
+            f"{type(entry).__name__} of shape {tuple(entry.shape)}"
+        )
+    entry._check_indices(label)
+    library, rank, size = library_of(entry.indices), shard.engine.rank, shard.engine.size
+    with on_device_of(entry.indices):
+        ids = library.as_indices(entry.indices)
+        rows = ids // size
+        if bool(library.xp.any(rows * size + rank != ids)):
+            raise InvalidArgumentError(
+                f"{label} has rows that belong to another rank; send them to their owners "
+                "with all_reduce(grads, params=params)"
+            )
+    return entry._renumbered(rows, shard.local.shape[0])
