@@ -16,7 +16,7 @@ from .elementwise import ElementwiseOptimizer
 
 @dataclass
 class MomentsRule(Rule):
-    """What Adam's relatives share. Each adds the fields `maximize` and `decoupled_weight_decay`."""
+    """What Adam's relatives share. Each adds its flags, such as `decoupled_weight_decay`."""
 
     betas: tuple[float, float]
     eps: float

@@ -5,27 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._arrays import Array
-from .._arrays.scalars import decay_rates, flag, in_range
-from .._backends import Rule
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree
-from .adam import bias_correction
+from .adam import MomentsRule, bias_correction
 from .base import Rate
 from .elementwise import ElementwiseOptimizer
 
 
 @dataclass
-class AdamaxRule(Rule):
-    betas: tuple[float, float]
-    eps: float
-    weight_decay: float
+class AdamaxRule(MomentsRule):
     maximize: bool
-
-    def __post_init__(self) -> None:
-        self.betas = decay_rates("betas", self.betas)
-        self.eps = in_range("eps", self.eps)
-        self.weight_decay = in_range("weight_decay", self.weight_decay)
-        self.maximize = flag("maximize", self.maximize)
 
     @property
     def slots(self) -> tuple[str, ...]:

@@ -158,7 +158,7 @@ class SparseAdam(Elementwise):
         return saved
 
     def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
-        empty = []
+        empty, rest = [], Batch(batch.group, [], [])
         for param, (name, grad) in zip(
             batch.params, self._named_gradients(batch).items(), strict=True
         ):
@@ -166,7 +166,10 @@ class SparseAdam(Elementwise):
                 raise InvalidArgumentError(
                     f"{label_for(name)} is dense, and SparseAdam needs sparse gradients; use Adam"
                 )
-            if not (len(grad.indices) if isinstance(grad, SparseRows) else grad._nnz()):
+            if len(grad.indices) if isinstance(grad, SparseRows) else grad._nnz():
+                rest.params.append(param)
+                rest.grads.append(grad)
+            else:
                 empty.append(param)
         records = list(self._fitted_records(batch.group, empty, pending))
 
@@ -175,7 +178,5 @@ class SparseAdam(Elementwise):
             for record in records:
                 record["step"] += 1 if scaling.finite is None else scaling.finite
 
-        kept = [i for i, param in enumerate(batch.params) if not any(param is p for p in empty)]
-        rest = Batch(batch.group, *([each[i] for i in kept] for each in batch[1:]))
-        updates = super()._plan(rest, pending) if kept else []
+        updates = super()._plan(rest, pending) if rest.params else []
         return [*updates, Update(float, count)] if empty else updates
