@@ -2,10 +2,10 @@ import contextlib
 import os
 from pathlib import Path
 
+import absent
 import cuda_on_host
 import pytest
 import threadpoolctl
-import torch
 from hypothesis import HealthCheck, settings
 from libraries import CPU_LIBS, GPU_LIBS, JAX, NUMPY, TORCH
 
@@ -13,6 +13,8 @@ import gradarray as ga
 
 # Files whose tests reach the kernels without the `lib` fixture.
 KERNEL_TESTS = ("test_mixed_precision", "test_row_adagrad", "test_sparse", "test_softmax_kernels")
+if "torch" in absent.ABSENT:
+    collect_ignore = ["test_docs.py", "torch_adapter"]
 
 settings.register_profile(
     "seeded",
@@ -30,13 +32,18 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if absent.ABSENT:
+        config.pluginmanager.register(absent.Plugin())
     config.addinivalue_line("markers", "device_backends: `lib` is only those that serve a GPU")
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _one_thread_for_the_peers():
     # Their idle threads spin, which slows parallel test processes many times over.
-    torch.set_num_threads(1)
+    if "torch" not in absent.ABSENT:
+        import torch
+
+        torch.set_num_threads(1)
     with threadpoolctl.threadpool_limits(1):
         yield
 
@@ -65,6 +72,7 @@ def pytest_collection_modifyitems(items):
 
 def _selected(request):
     lib = request.param
+    absent.skip_without(lib.name)
     simulated = lib.backend == "cuda" and not lib.on_gpu
     with cuda_on_host.installed(lib.name) if simulated else contextlib.nullcontext():
         ga.set_backend(lib.backend)

@@ -7,7 +7,7 @@ import array_api_strict
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
+from absent import skip_without
 
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 # A few units in the last place.
@@ -51,6 +51,7 @@ class Lib:
 
     def array(self, values, dtype=None):
         """A new array. Without `dtype`, lists of floats are float32 and arrays keep theirs."""
+        skip_without(self.name)
         if dtype is None and not isinstance(values, np.ndarray | np.generic):
             dtype = "float32" if np.asarray(values).dtype.kind == "f" else None
         values = np.array(values, dtype=dtype and numpy_dtype(dtype), order="C")
@@ -59,6 +60,8 @@ class Lib:
         if self.name == "numpy":
             return values
         if self.name == "torch":
+            import torch
+
             if values.dtype.name == "bfloat16":
                 return torch.tensor(values.astype("f4"), device=self.device).bfloat16()
             return torch.tensor(values, device=self.device)
@@ -76,13 +79,13 @@ class Lib:
 
 def host(array):
     """A NumPy copy of any library's array or of SparseRows; 16-bit values become float32."""
-    if hasattr(array, "coalesce") and not isinstance(array, torch.Tensor):
+    if hasattr(array, "coalesce") and not array_api_compat.is_torch_array(array):
         dense = np.zeros(array.shape, host(array.values).dtype)
         np.add.at(dense, host(array.indices), host(array.values))
         return dense
-    if isinstance(array, torch.Tensor):
+    if array_api_compat.is_torch_array(array):
         array = array.detach().cpu().resolve_conj().resolve_neg()
-        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
+        array = (array.float() if dtype_of(array) == "bfloat16" else array).numpy()
     elif array_api_compat.is_cupy_array(array):
         array = array.get()
     elif type(array).__module__.startswith("array_api_strict"):

@@ -5,11 +5,15 @@ import subprocess
 import sys
 import textwrap
 
+from absent import skip_if_it_lacked_a_library
+
 
 def python(code, **environment):
     command = [sys.executable, "-c", textwrap.dedent(code)]
     result = subprocess.run(
         command, env=os.environ | environment, capture_output=True, text=True, timeout=120
     )
+    if result.returncode:
+        skip_if_it_lacked_a_library(result.stderr)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()

@@ -43,6 +43,7 @@ def test_environment_picks_instruction_set_and_threads():
 
 
 @pytest.mark.parametrize("imports", ["torch, gradarray as ga", "gradarray as ga, torch"])
+@pytest.mark.skipif(sys.platform == "win32", reason="forks")
 def test_either_import_order_and_a_fork_after_threads(imports):
     code = f"""
         import os, {imports}, numpy as np
@@ -60,6 +61,7 @@ def test_either_import_order_and_a_fork_after_threads(imports):
     assert python(code) == "0 -2.0"
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="forks")
 def test_a_child_that_is_first_to_import_can_step():
     code = """
         import os, signal, torch

@@ -1,5 +1,6 @@
 """A portable step needs little scratch memory, and says so if it is left half done."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -51,6 +52,7 @@ def test_the_reserve_covers_the_temporaries(monkeypatch, name, settings):
     assert peak < scratch._TEMPORARIES * scratch.HOST_BLOCK * 4
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space through /proc")
 def test_a_step_is_whole_or_not_begun_under_a_memory_limit():
     code = """
         import resource, numpy as np, gradarray as ga

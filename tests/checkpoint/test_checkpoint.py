@@ -270,6 +270,7 @@ def test_targets_that_cannot_be_filled_are_refused(path):
 
 @pytest.mark.parametrize("killed", [True, False], ids=["killed", "out of space"])
 def test_a_failed_save_leaves_the_previous_file(path, killed):
+    pytest.importorskip("resource")
     ga.save(path, params=np.ones(3), extra="old")
     # Past the size limit, the signal ends the process in mid-write; if ignored, the write fails.
     code = f"""
@@ -288,6 +289,7 @@ except OSError as error:
     assert killed or os.listdir(path.parent) == [path.name]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="has no modes, and links need a privilege")
 def test_saving_respects_modes_and_links(path):
     plain, link = path.with_name("plain"), path.with_name("latest")
     plain.touch()

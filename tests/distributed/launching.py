@@ -8,6 +8,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from absent import skip_without
 
 TIME_LIMIT = 120
 LOCAL_ONLY = {
@@ -23,6 +24,7 @@ LOCAL_ONLY = {
 
 def mpiexec(size):
     """The launcher from the mpich wheel that only forks, and so opens no port."""
+    skip_without("mpi4py")
     launcher = Path(sysconfig.get_path("scripts"), "mpiexec.gforker")
     if not launcher.exists():
         pytest.skip("needs the mpich wheel, from the test extra")
@@ -30,6 +32,7 @@ def mpiexec(size):
 
 
 def torchrun(size):
+    skip_without("torch")
     options = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     return [sys.executable, "-m", "torch.distributed.run", *options, f"--nproc-per-node={size}"]
 

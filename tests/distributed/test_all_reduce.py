@@ -15,6 +15,7 @@ from gradarray.distributed import all_reduce
 @pytest.fixture(scope="module", params=["gloo-2", "gloo-3", "mpi-2", "mpi-3"])
 def job(request, tmp_path_factory):
     """One launch runs all scenarios, since starting the ranks takes longer than any of them."""
+    pytest.importorskip("torch")
     engine, size = request.param[:-2], int(request.param[-1])
     folder, program = tmp_path_factory.mktemp(engine), rank_program.__file__
     if engine == "mpi":

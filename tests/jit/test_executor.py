@@ -1,6 +1,7 @@
 """The compiled code itself: accuracy, threads, signals and memory."""
 
 import itertools
+import sys
 import tracemalloc
 
 import ml_dtypes
@@ -155,6 +156,7 @@ def test_results_do_not_depend_on_the_thread_count(xp):
     assert found[0] == found[1] == found[2]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 def test_ctrl_c_interrupts_a_long_run():
     code = """
         import os, signal, threading, time, numpy as np, gradarray as ga
