@@ -16,8 +16,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SURFACE = {name: value for name, value, _ in make_reference.surface()}
 
 
-def code_of(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+def code_of(page, after=""):
+    text = page.read_text("utf-8")
+    return re.findall(r"^```python\n(.*?)^```", text[text.index(after) :], re.M | re.S)
+
+
+def links_of(page):
+    return re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
@@ -26,9 +31,31 @@ def test_code_runs(page, tmp_path, monkeypatch):
     exec(compile("\n".join(code_of(page)), page.name, "exec"), {"__name__": "manual"})
 
 
+def run_alone(page, heading):
+    """The variables of the first example under a heading, as a reader who copies it gets them."""
+    names = {"__name__": "manual"}
+    exec(code_of(ROOT / "docs" / page, after=heading)[0], names)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "tree", "whole_run"),
+    [
+        ("embeddings.md", "## A complete example", "params", range(5)),
+        ("optimizers.md", "## Your own optimizer", "model", 200),
+    ],
+)
+def test_complete_examples_resume_exactly(page, heading, tree, whole_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = run_alone(page, heading)
+    unbroken, opt = example["new_run"]()
+    example["train"](unbroken, opt, whole_run)
+    np.testing.assert_equal(example[tree], unbroken)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+    for target, anchor in links_of(page):
         linked = page.parent / target if target else page
         assert linked.exists()
         if anchor:
