@@ -10,6 +10,7 @@ from .._arrays import COMPLEXES, FLOATS, Array, dtype_name, library_of, work_dty
 from .._arrays.memory import identity
 from .._containers.entries import Entry, narrowed, summed
 from .._containers.parameters import Parameters
+from .._containers.shards import ShardedTable
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
 from .._errors import InvalidArgumentError
@@ -22,7 +23,7 @@ from .primitive import kind_of, refuse_matrix, value_at
 from .traced import Traced, is_complex, is_float, plain
 from .unchanged import COPIED_BYTES, Fingerprint, is_small, private_copy
 
-_NOT_PARAMETERS = Traced, BatchedBase, float, int
+_NOT_PARAMETERS = Traced, BatchedBase, ShardedTable, float, int
 
 
 class Argument:
@@ -45,7 +46,9 @@ class Argument:
 
     def has_floats(self) -> bool:
         params = self._params
-        return bool(params._trainable) or any(dtype_name(a) in FLOATS for a in params.values())
+        return bool(params._trainable) or any(
+            dtype_name(a) in FLOATS for a in params._local().values()
+        )
 
     def trainable(self) -> list[str]:
         return list(self._params._trainable)
@@ -64,6 +67,8 @@ class Argument:
 
         def replace(name: str, source: Any) -> Any:
             leaf = traced.get(self.first_name[name])
+            if isinstance(source, ShardedTable):
+                return source._with_token(source._token if leaf is None else leaf, name)
             if leaf is not None:
                 return leaf
             return source if type(source) in (int, bool) else library_of(source).detach(source)
@@ -119,6 +124,8 @@ def _each_stand_in(leaves: dict[str, Any]) -> dict[str, Any]:
 
 def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
     """What `Parameters` can judge. Traced arrays are tied only if they are one object."""
+    if isinstance(leaf, ShardedTable):
+        return made.setdefault(id(leaf._local), np.zeros(1))
     if isinstance(leaf, BatchedBase) and not (leaf._batches and is_float(leaf)):
         return np.int64(0) if leaf._batches else _stand_in(leaf._value, made)
     if isinstance(leaf, Traced | BatchedBase):
@@ -140,6 +147,8 @@ def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
 def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
     value: Array
     weak, fingerprint = False, None
+    if isinstance(source, ShardedTable):
+        source = source._token
     if isinstance(source, BatchedBase) and not source._batches:
         source = source._value
     if (recorder := active.get()) is not None and not isinstance(source, Traced | BatchedBase):

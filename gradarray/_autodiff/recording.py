@@ -8,6 +8,7 @@ from typing import Any
 
 from .._arrays import Array
 from .._containers.parameters import Parameters
+from .._containers.shards import ShardedTable
 from .._containers.tree import Tree, map_leaves
 from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._program.active import example_of
@@ -96,7 +97,8 @@ class Recording:
             if node is not None and release:
                 node.release()
             if found is None and self._argument.is_bare(name):
-                found = ops.zeros_like(source)
+                is_table = isinstance(source, ShardedTable)
+                found = source._no_rows() if is_table else ops.zeros_like(source)
             if found is None or type(found) is Traced or is_batched(found):
                 return found
             return found.item() if type(example_of(source)) in (float, complex) else found

@@ -20,6 +20,7 @@ from .backward import Total
 from .graph import Flow, Memory, Node, weak_kind
 from .reach import Relay, follow, pass_reach
 from .recording import resumed
+from .repeats import Repeats
 from .rules.helpers import identity
 from .summaries import Summarised, Summary
 from .traced import Traced, map_traced, snapshot
@@ -53,7 +54,8 @@ def remat(f: Function) -> Function:
         before = [(x, x._node) for x in _traced_in(arguments)]
         segment = _Segment(f, arguments)
         start = _next_order()
-        output = f(*arguments[0], **arguments[1])
+        with segment.lookups.run():
+            output = f(*arguments[0], **arguments[1])
         if any(x._node is not node for x, node in before):
             raise InvalidArgumentError(
                 f"{segment.name} writes to a traced argument, which remat does not allow; "
@@ -70,7 +72,7 @@ class _Segment(Summarised):
     def __init__(self, f: Callable[..., Any], arguments: Any) -> None:
         self.name = getattr(f, "__name__", type(f).__name__)
         self._fingerprints: list[Fingerprint] = []
-        self._f = _with_present_closure(f)
+        self._f, self.lookups = _with_present_closure(f), Repeats()
         self._arguments = Kept(map_traced(snapshot, arguments), self._fingerprints)
         torch = sys.modules.get("torch")
         self._grad_mode = None if torch is None else torch.is_grad_enabled()
@@ -130,7 +132,7 @@ class _Segment(Summarised):
         if (recorder := active.get()) is not None:
             # jit would otherwise use the first call's values again, and so keep them.
             recorder.builder.forget_results()
-        with resumed(self._level), _in_grad_mode(self._grad_mode):
+        with resumed(self._level), _in_grad_mode(self._grad_mode), self.lookups.run():
             results = _new_results(f(*args, **kwargs), start)
         inner, inputs = _walk(results, start)
         if inputs != self._inputs or Summary(results, inner, inputs).differs_from(self.summary):

@@ -10,6 +10,7 @@ from .._arrays.memory import identity
 from .._containers.entries import Entry, check_fits
 from .._containers.gradients import Gradients
 from .._containers.parameters import Parameters
+from .._containers.shards import ShardedTable
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError, TapeConsumedError
 from .backward import released_error, run_backward, unit_seed
@@ -175,6 +176,8 @@ class Tape:
 
 def _key(name: str, source: Any) -> Hashable:
     """Equal for one parameter. Only mutable arrays are tied across names."""
+    if isinstance(source, ShardedTable):
+        return id(source._local)
     if type(source) is Traced:
         return name, source._node
     if type(source) is float or library_of(source).is_scalar(source):
@@ -189,7 +192,9 @@ def _check_target(into: Gradients | None, contents: _Contents) -> None:
         raise InvalidArgumentError(f"into must be a Gradients, got {type(into).__name__}")
     for parameter in contents.watched.values():
         if parameter.name in into and not parameter.nodes[0].kind.weak:
-            check_fits(parameter.name, into[parameter.name], plain(parameter.source))
+            source = parameter.source
+            like = source._no_rows() if isinstance(source, ShardedTable) else plain(source)
+            check_fits(parameter.name, into[parameter.name], like)
 
 
 def _check_reach(stack: list[Node], contents: _Contents) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import INEXACT, NUMPY, Array, Library, find_library
+from .._containers.shards import ShardedTable
 from .._ext.tape import Node, Operation, Recorded, operator_methods, ufunc_method
 from .._program.active import active, is_sparse_product
 from . import ops, spellings
@@ -327,6 +328,8 @@ def _parts(value: Any, records: bool) -> Iterable[tuple[Any, Any]] | None:
         return enumerate(value)
     if isinstance(value, Mapping):
         return value.items()
+    if isinstance(value, ShardedTable):
+        return [("_token", value._token)] if type(value._token) is Traced else None
     if records and isinstance(value, SimpleNamespace):
         return vars(value).items()
     if records and dataclasses.is_dataclass(type(value)):

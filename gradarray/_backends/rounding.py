@@ -22,6 +22,17 @@ class Noise(NamedTuple):
     rows: Array | None = None  # the rows that the values belong to, if not all
 
 
+class ShardStream(int):
+    """The stream of a whole table, for a shard whose row i is row `first + i * stride` of it."""
+
+    first: int
+    stride: int
+
+
+def numbering_of(stream: int | None) -> tuple[int, int]:
+    return (stream.first, stream.stride) if isinstance(stream, ShardStream) else (0, 1)
+
+
 def stream_for(seed: int, name: str) -> int:
     """A parameter's own sequence of noise, as a 31-bit number."""
     return zlib.crc32(f"{seed}:{name}".encode(errors="backslashreplace")) >> 1
@@ -34,7 +45,9 @@ def narrowed(values: Array, dtype: str, noise: Noise | None) -> Array:
         return library.astype(values, dtype)
     xp, shape = library.xp, values.shape
     dropped = 0xFFFF if dtype == "bfloat16" else 0x1FFF
-    draws = scramble(element_indices(values, noise.rows) ^ step_key(noise)) & dropped
+    rows, (first, stride) = noise.rows, numbering_of(noise.stream)
+    rows = rows if rows is None or stride == 1 else rows * stride + first
+    draws = scramble(element_indices(values, rows) ^ step_key(noise)) & dropped
     # NumPy's 0-d results are scalars, which warn when they wrap.
     values = xp.reshape(library.astype(values, "float32"), (-1,))
     bits = (values.view(library.dtype("int32")) + draws) & ~dropped
@@ -72,7 +85,7 @@ def element_indices(values: Array, rows: Array | None) -> Array:
 def step_key(noise: Noise) -> Array:
     library = library_of(noise.step)
     step = library.astype(library.xp.reshape(noise.step, (1,)), "int32")
-    return scramble(step * GOLDEN + noise.stream)
+    return scramble(step * GOLDEN + int(noise.stream))
 
 
 def scramble(bits: Array) -> Array:

@@ -184,7 +184,7 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 
 def _is_untrained(name: str, leaf: Array) -> bool:
-    leaf = leaf.local if isinstance(leaf, ShardedTable) else leaf
+    leaf = leaf._local if isinstance(leaf, ShardedTable) else leaf
     library = find_library(leaf)
     if library is None:
         hint = "; pass module.named_parameters()" if hasattr(leaf, "named_parameters") else ""
@@ -209,7 +209,7 @@ def _is_untrained(name: str, leaf: Array) -> bool:
 def _find_ties(arrays: dict[str, Array], shards: Mapping[str, Shard]) -> dict[str, str]:
     first_name = {name: name for name in arrays}
     # A shard may be empty, so ties that were found by address could differ between ranks.
-    for names in grouped(shards, lambda name: id(shards[name].leaf)).values():
+    for names in grouped(shards, lambda name: id(shards[name].local)).values():
         first_name |= dict.fromkeys(names, names[0])
     # Addresses are cheap to read and seldom repeat, so layouts are compared only when they do.
     by_address: dict[int, list[str]] = {}

@@ -1,14 +1,16 @@
 """Parameters that are split over processes, and one description of this process's part."""
 
+import copy
 import math
 import sys
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
 
 from .._arrays import FLOATS, Array, dtype_name, find_library, library_of, scalars
 from .._collectives import Engine, engine_for
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, NotDifferentiableError
+from .sparse import SparseRows
 
 _PIECE_ELEMENTS = 1 << 22
 
@@ -40,7 +42,11 @@ class ShardedTable:
         group: A torch.distributed group, or an mpi4py communicator. None is torch's default group.
     """
 
-    __slots__ = ("__weakref__", "_engine", "_local", "_shape")
+    # `_token` is an array without rows, which transforms trace in place of the table. They give
+    # the function a copy with another token, and with the table as its `_origin`.
+    __slots__ = ("_engine", "_local", "_name", "_origin", "_shape", "_token")
+    # Until there is a table, `jit` need not keep track of lookups.
+    _in_use: ClassVar[bool] = False
 
     def __init__(self, local: Array, height: int, group: Any = None) -> None:
         engine, height = engine_for(group), scalars.integer("height", height, 0, 2**63 - 1)
@@ -59,10 +65,14 @@ class ShardedTable:
                 f"which are whole[{engine.rank}::{engine.size}]; local has {local.shape[0]}"
             )
         self._local, self._shape, self._engine = local, (height, *local.shape[1:]), engine
+        self._token = library.zeros((0, *local.shape[1:]), dtype_name(local), library.device(local))
+        self._origin: ShardedTable | None = None
+        self._name, ShardedTable._in_use = "", True
 
     @property
     def local(self) -> Array:
         """This rank's rows. Its row `i` is row `i * size + rank` of the whole."""
+        self._check_plain("local")
         return self._local
 
     @property
@@ -72,6 +82,7 @@ class ShardedTable:
 
     def gather(self) -> Array:
         """The whole table, as a new array on every rank. Every rank must call it."""
+        self._check_plain("gather()")
         library, engine, local = library_of(self._local), self._engine, self._local
         dtype, device, inner = dtype_name(local), library.device(local), self._shape[1:]
         whole = library.empty(self._shape, dtype, device)
@@ -88,6 +99,46 @@ class ShardedTable:
             library.assign(whole, library.from_host(rows, dtype, device), (slice(start, stop), ...))
         return whole
 
+    def _with_token(self, token: Any, name: str | None = None) -> "ShardedTable":
+        view = copy.copy(self)
+        view._token, view._name = token, name or self._name
+        return view
+
+    def __copy__(self) -> "ShardedTable":
+        view = ShardedTable.__new__(ShardedTable)
+        for slot in ShardedTable.__slots__:
+            setattr(view, slot, getattr(self, slot))
+        view._origin = self._origin or self
+        return view
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        raise InvalidArgumentError(
+            "a ShardedTable belongs to its group of processes, and cannot be pickled or deeply "
+            "copied; use ga.save"
+        )
+
+    def _no_rows(self) -> SparseRows:
+        """A gradient of zero."""
+        return SparseRows([], (self._origin or self)._token, self._shape)
+
+    def _check_plain(self, what: str) -> None:
+        if type(self._token) is not type((self._origin or self)._token):
+            raise NotDifferentiableError(
+                f"a ShardedTable's {what} cannot be used in a function that is differentiated or "
+                "compiled; read it with ga.embedding, ga.embedding_bag or ga.embedding_dot"
+            )
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise InvalidArgumentError(
+            "a ShardedTable cannot be indexed; ga.embedding(table, ids) fetches rows from their "
+            "owners, and table.local has this rank's"
+        )
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InvalidArgumentError(
+            "a ShardedTable is not an array; read it with ga.embedding, or use table.gather()"
+        )
+
     def __repr__(self) -> str:
         return (
             f"ShardedTable(shape={self._shape}, {dtype_name(self._local)}, "
@@ -100,7 +151,7 @@ def shard_of(leaf: Any) -> Shard | None:
     if isinstance(leaf, ShardedTable):
         engine, (height, *inner) = leaf._engine, leaf.shape
         region = slice(engine.rank, height, engine.size), *(slice(0, n, 1) for n in inner)
-        return Shard(leaf, leaf.local, leaf.shape, region, engine)
+        return Shard(leaf, leaf._local, leaf.shape, region, engine)
     if is_dtensor(leaf):
         from .dtensors import shard_of_dtensor
 

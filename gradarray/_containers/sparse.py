@@ -20,7 +20,29 @@ from .._arrays import (
 )
 from .._backends import CPU, Backend, GroupedRows, backend_for, check_row_indices
 from .._backends.terms import Term, expanded
+from .._collectives import Engine
 from .._errors import InvalidArgumentError, QuantizedGradientError
+
+
+class OwnRowsShape(tuple[int, ...]):
+    """The shape of a sharded table's gradient, of which each rank of `engine` has its own rows.
+
+    Whatever is computed from rows takes their shape, and so their norm still covers all ranks.
+    """
+
+    engine: Engine
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], engine: Engine) -> "OwnRowsShape":
+        made = cls(shape)
+        made.engine = engine
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+    def __deepcopy__(self, memo: Any) -> "OwnRowsShape":
+        return self
 
 
 class SparseRows:
@@ -46,7 +68,7 @@ class SparseRows:
 
     def __init__(self, indices: Array | Sequence[int], values: Array, shape: Sequence[int]) -> None:
         try:
-            shape = tuple(map(operator.index, shape))
+            shape = shape if type(shape) is OwnRowsShape else tuple(map(operator.index, shape))
         except TypeError:
             raise InvalidArgumentError(
                 f"shape must be a tuple of integers, got {shape!r}"

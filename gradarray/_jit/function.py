@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._autodiff.repeats import MustInline, Repeats, refusing_lookups, rewind
 from .._autodiff.transforms import check_callable
+from .._containers.shards import ShardedTable
 from .._ext.arguments import Flat, filled, leaves
 from .._program.active import NotRecordable, is_nested
 from . import nesting
@@ -68,6 +70,7 @@ class _Family:
         self.source, self.check, self.lock = source, check, threading.Lock()
         self.tables: list[dict[Any, list[Recording]]] = []
         self.warning: str | None = None
+        self.is_collective = False
 
     def running(self, run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """What the function itself changes, such as a log, does not make its recordings stale."""
@@ -121,14 +124,32 @@ class Jitted:
         return functools.partial(jit, check=self._family.check), (source.function,)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result, recording = self._attempt((args, kwargs))
+        if not ShardedTable._in_use:
+            return self._call(args, kwargs)
+        with Repeats(self._family.source).run():
+            return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_inner = ShardedTable._in_use and (is_nested() or _holds_foreign((args, kwargs)))
+        result, recording = (self._attempt_inside if is_inner else self._attempt)((args, kwargs))
         if recording is not None:
             return result
+        rewind(self._family.source)
         # An error in the plain function is the caller's answer, and says nothing of later calls.
         refusal, result = result, self._family.running(self._function, *args, **kwargs)
         if refusal is not None:
             self._remember(refusal)
         return result
+
+    def _attempt_inside(self, arguments: Any) -> tuple[Any, Recording | None]:
+        """`_attempt` within another transform, which has to see any collective lookups itself."""
+        if not self._family.is_collective:
+            try:
+                with refusing_lookups():
+                    return self._attempt(arguments)
+            except MustInline:
+                self._family.is_collective = True
+        return None, None
 
     def _attempt(self, arguments: Any) -> tuple[Any, Recording | None]:
         """The result and the recording that gave it; or else a `Refusal` or None, and None."""
@@ -158,6 +179,7 @@ class Jitted:
                 if self._family.check:
                     self._family.running(recording.check, self._call_on(arguments), result)
                 return result, recording
+            rewind(self._family.source)
         if recordings and reason is None:
             reason = "the data took another branch"
             if len(recordings) >= MOST_BRANCHES:
@@ -191,6 +213,7 @@ class Jitted:
                 key = Flat(arguments, describe, recording.unsized).key
                 self._unsized = tuple({*self._unsized, recording.unsized})
             _add(self._recordings, key, [recording, *self._recordings.pop(key, ())])
+        rewind(self._family.source)
         outputs = recording.run(flat.leaves, flat.addresses)
         # A guard can fail even now, if rounding tips a comparison.
         return (None, None) if outputs is None else (filled(recording.template, outputs), recording)
@@ -225,6 +248,10 @@ class Jitted:
         for (transform, *_), derived in list(self._derivatives.items()):
             lines += derived._explained(f"{transform.__name__.lstrip('_')}({label})")
         return lines
+
+
+def _holds_foreign(arguments: Any) -> bool:
+    return bool(Flat(arguments, describe).has_foreign)
 
 
 def _add(table: dict[Any, Any], key: Any, value: Any) -> None:

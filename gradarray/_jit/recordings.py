@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .._arrays import library_of
 from .._autodiff.batching.core import unwrap
+from .._autodiff.repeats import rewind
 from .._autodiff.traced import Traced, plain
 from .._errors import ImpureFunctionError
 from .._ext.arguments import Leaf, filled
@@ -65,6 +66,7 @@ class Source:
             if stop:
                 raise _Enough
 
+        rewind(self)
         token = _on_return.set((self, on_return))
         try:
             result = run()
@@ -237,6 +239,7 @@ class Recording:
     def check(self, call: Call, result: Any) -> None:
         """Raise unless the plain function gives this result."""
         args, kwargs = filled(call.template, call.examples)
+        rewind(call.source)
         if not (mismatch := difference(call.function(*args, **kwargs), result)):
             return
         # Rounding can grow in an ill-conditioned function. Then a new recording is the same.

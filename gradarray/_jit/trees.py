@@ -12,6 +12,7 @@ import numpy as np
 from .._arrays import NUMPY, find_library
 from .._autodiff.traced import Traced
 from .._containers.parameters import Parameters
+from .._containers.shards import ShardedTable
 from .._containers.sparse import SparseRows
 from .._ext.arguments import Branch, Flat, Leaf, Part, map_leaves, take_apart
 from .._program.active import StandInBase, Wrapper, example_of
@@ -102,6 +103,10 @@ def _as_branch(value: Any) -> tuple[Any, Any, Callable[[Any], Any]] | None:
         )
     if kind is SparseRows:
         return value._as_branch()
+    if isinstance(value, ShardedTable):
+        origin = value._origin or value
+        make = functools.partial(origin._with_token, name=value._name)
+        return (kind, Identity(origin), value._name), [value._token], lambda parts: make(parts[0])
     if kind is Parameters:
         frozen = tuple(name for name in value if not value._trains(name))
         return (kind, frozen), [value.tree], lambda trees: Parameters(trees[0], frozen)

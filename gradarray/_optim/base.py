@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 from .._arrays import Array, dtype_name, library_of, on_device_of, scalars
 from .._backends import Scaling, stream_for
+from .._backends.rounding import ShardStream
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.norms import place_of
 from .._containers.parameters import Parameters
-from .._containers.shards import Shard
+from .._containers.shards import Shard, ShardedTable
 from .._containers.state import (
     State,
     Stateful,
@@ -223,7 +224,15 @@ class SingleOptimizer(ParameterOwner, Optimizer):
         self._install(records)
 
     def _stream(self, name: str, seed_name: str | None = None) -> int:
-        return stream_for(self._seeds[seed_name or name], name)
+        seed, shard = self._seeds[seed_name or name], self._params._shards.get(name)
+        if shard is None:
+            return stream_for(seed, name)
+        if not isinstance(shard.leaf, ShardedTable):
+            # Shards draw different numbers, and their replicas the same.
+            return stream_for(seed, f"{name}{[part.start for part in shard.region]}")
+        stream = ShardStream(stream_for(seed, name))
+        stream.first, stream.stride = shard.engine.rank, shard.engine.size
+        return stream
 
     def _record(self, name: str, step: Array, **arrays: Array) -> State:
         taken = {} if self._schedule is None else {_TAKEN: self._steps_taken()}

@@ -42,6 +42,12 @@ def agreed_specs(reports: tuple[str, ...]) -> tuple[Spec, ...]:
     means = [manifest["mean"] for manifest in manifests]
     if len(set(means)) > 1:
         raise _errors.InvalidArgumentError(f"mean must be the same on every rank, got {means}")
+    for rank, manifest in enumerate(manifests):
+        if manifest["tables"] != manifests[0]["tables"]:
+            raise _errors.ParameterMismatchError(
+                f"params must have the same ShardedTables on every rank, but rank 0 has "
+                f"{manifests[0]['tables']} and rank {rank} has {manifest['tables']}"
+            )
     holders: dict[str, dict[int, Any]] = {}
     for rank, manifest in enumerate(manifests):
         for name, described in manifest["entries"].items():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._arrays import Array, dtype_name, library_of, work_dtype
 from ..._backends import CPU, backend_for
 from ..._backends.terms import Term, owners_of
+from ..._containers.routing import Fetched
 from ..._containers.sparse import SparseRows
 from ..._errors import InvalidArgumentError
 from ..._ext import load_kernels
@@ -40,10 +41,15 @@ class Bags(NamedTuple):
     outline: Array
     table_shape: tuple[int, ...]
     mean: bool
+    fetched: Fetched | None = None  # where the rows are, if the table is sharded
 
     @property
     def ids_shape(self) -> tuple[int, ...]:
         return tuple(self.outline.shape[:-1])
+
+    def rows_in(self, table: Array) -> tuple[Array, Array]:
+        """The array to read the rows from, and their places in it."""
+        return (table, self.ids) if self.fetched is None else self.fetched[:2]
 
     def owners(self) -> Array:
         return owners_of(self.starts, self.ids.shape[0])
@@ -52,14 +58,21 @@ class Bags(NamedTuple):
 def checked_bags(table: Array, ids: Any, offsets: Any, padding_id: int | None, mean: bool) -> Bags:
     """Of the table, only its shape, library and device are used."""
     # A recording must hold for bags of any size.
-    return _checked_bags(table, ids, offsets, padding_id, mean, active.get() is not None)
+    any_size = active.get() is not None
+    return bags_of(table, tuple(table.shape), ids, offsets, padding_id, mean, any_size)
 
 
 @opaque(unsized=True)
-def _checked_bags(
-    table: Array, ids: Any, offsets: Any, padding_id: int | None, mean: bool, any_size: bool
+def bags_of(
+    like: Array,
+    table_shape: tuple[int, ...],
+    ids: Any,
+    offsets: Any,
+    padding_id: int | None,
+    mean: bool,
+    any_size: bool,
 ) -> Bags:
-    flat, ids_shape, kept = checked_ids("ids", ids, table, table.shape[0], padding_id)
+    flat, ids_shape, kept, _ = checked_ids("ids", ids, like, table_shape[0], padding_id)
     if not ids_shape or (offsets is not None and len(ids_shape) != 1):
         wanted = "at least one dimension" if offsets is None else "one dimension, given offsets"
         raise InvalidArgumentError(f"ids must have {wanted}; got shape {ids_shape}")
@@ -76,12 +89,12 @@ def _checked_bags(
         starts = xp.astype(starts, flat.dtype, copy=False)
     outline = xp.empty((*ids_shape, 0), dtype=flat.dtype, device=flat.device)
     size = None if any_size else size
-    return Bags(flat, starts, places, size, shape, outline, tuple(table.shape), mean)
+    return Bags(flat, starts, places, size, shape, outline, table_shape, mean)
 
 
 def _checked_starts(offsets: Any, ids: Array) -> Array:
     count, xp = ids.shape[0], library_of(ids).xp
-    starts, shape, _ = checked_ids("offsets", offsets, ids, count + 1, None)
+    starts, shape, *_ = checked_ids("offsets", offsets, ids, count + 1, None)
     starts = xp.concat([starts, xp.full((1,), count, dtype=ids.dtype, device=ids.device)])
     if len(shape) != 1 or bool(starts[0] != 0) or bool(xp.any(starts[1:] < starts[:-1])):
         raise InvalidArgumentError("offsets must be 1-D, start at 0 and never decrease")
@@ -96,7 +109,9 @@ def pooled(table: Array, bags: Bags, weights: Array | None, dtype: str) -> Array
     if work != work_dtype(dtype_name(table)) or backend_for(table, weights, bags.ids) is not CPU:
         return library.astype(gathered_pool(library.detach(table), bags, weights, work), dtype)
     out = library.empty((bags.starts.shape[0] - 1, *table.shape[1:]), dtype, table.device)
-    kernels.pool(table, bags.ids, bags.starts, _own_weights(bags, weights, work), bags.mean, out)
+    kernels.pool(
+        *bags.rows_in(table), bags.starts, _own_weights(bags, weights, work), bags.mean, out
+    )
     return _by_bag(bags, out)
 
 
@@ -114,7 +129,7 @@ def dots(table: Array, bags: Bags, queries: Array) -> Array:
     if work != work_dtype(dtype_name(table)) or backend_for(table, queries) is not CPU:
         return gathered_dots(library.detach(table), bags, queries)
     out = library.empty(bags.ids.shape, work, table.device)
-    kernels.dots(table, bags.ids, bags.starts, _sources(bags, queries), out)
+    kernels.dots(*bags.rows_in(table), bags.starts, _sources(bags, queries), out)
     return by_id(bags, out)
 
 
@@ -142,12 +157,12 @@ def largest(table: Array, bags: Bags) -> tuple[Array, Array]:
     if backend_for(table) is CPU:
         peaks = library.empty(shape, dtype_name(table), table.device)
         positions = library.empty(shape, "int64", table.device)
-        kernels.largest(table, bags.ids, bags.starts, peaks, positions)
+        kernels.largest(*bags.rows_in(table), bags.starts, peaks, positions)
     elif not bags.ids.shape[0]:
         peaks = library.zeros(shape, dtype_name(table), table.device)
         positions = library.zeros(shape, dtype_name(bags.ids), table.device) - 1
     else:
-        peaks, positions = _largest_by_sorting(library.take_rows(table, bags.ids), bags)
+        peaks, positions = _largest_by_sorting(library.take_rows(*bags.rows_in(table)), bags)
     return _by_bag(bags, peaks), positions
 
 
@@ -243,7 +258,7 @@ def into_bags(bags: Bags, rows: Array) -> Array:
 
 
 def _gathered(table: Array, bags: Bags, dtype: Any) -> Array:
-    rows = look_up(table, ids=Ids(bags.ids, tuple(bags.ids.shape), None))
+    rows = look_up(table, ids=Ids(bags.ids, tuple(bags.ids.shape), None, bags.fetched))
     return ops.astype(rows, dtype, copy=False)
 
 

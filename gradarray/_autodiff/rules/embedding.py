@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 from ..._arrays import Array, find_library
+from ..._containers.shards import ShardedTable
 from ..._errors import InvalidArgumentError
 from .. import ops
 from ..batching.core import is_batched
 from ..traced import plain
 from . import bags as on
 from . import pooling
+from .fetching import fetched_bags, fetched_ids
 from .helpers import floating
 from .lookup import checked_ids, look_up
 
@@ -21,13 +23,26 @@ def _checked_table(table: Any) -> Array:
     return table
 
 
+def _with_bags(
+    table: Any, ids: Any, offsets: Any, padding_id: int | None, mean: bool
+) -> tuple[Array, on.Bags]:
+    """The operand that gets the table's gradient, and the checked bags."""
+    if isinstance(table, ShardedTable):
+        return table._token, fetched_bags(table, ids, offsets, padding_id, mean)
+    return table, on.checked_bags(plain(table), ids, offsets, padding_id, mean)
+
+
+def _floating_table(table: Any) -> Any:
+    return table if isinstance(table, ShardedTable) else _checked_table(floating("table", table))
+
+
 def embedding(table: Array, ids: Any, padding_id: int | None = None) -> Array:
     """The table's rows at `ids`. Its gradient is a `SparseRows`, whatever the table's height.
 
     Several lookups in one table stay sparse, unless the table is also used densely.
 
     Args:
-        table: An array of one or more dimensions.
+        table: An array of one or more dimensions. Every lookup also takes a `ShardedTable`.
         ids: Integers of any shape, in the table's library and on its device, or a list.
         padding_id: An id that gives zeros and no gradient row. It may lie outside the table.
 
@@ -39,6 +54,8 @@ def embedding(table: Array, ids: Any, padding_id: int | None = None) -> Array:
         >>> rows.indices, rows.values.shape
         (array([7, 2]), (2, 4))
     """
+    if isinstance(table, ShardedTable):
+        return look_up(table._token, ids=fetched_ids(table, ids, padding_id))
     height = _checked_table(table).shape[0]
     if (found := ops.folded(lambda ids: embedding(table, ids, padding_id), ids, table)) is not None:
         return found
@@ -76,10 +93,10 @@ def embedding_bag(
         raise InvalidArgumentError(f"mode must be 'sum', 'mean' or 'max', got {mode!r}")
     if mode == "max" and weights is not None:
         raise InvalidArgumentError("weights are for the modes 'sum' and 'mean', not 'max'")
-    table = _checked_table(floating("table", table))
+    table = _floating_table(table)
     if is_batched(ids) and ids.ndim and offsets is None:
         return _bags_of_examples(table, ids, mode, weights, padding_id)
-    bags = on.checked_bags(plain(table), ids, offsets, padding_id, mode == "mean")
+    table, bags = _with_bags(table, ids, offsets, padding_id, mode == "mean")
     if weights is None:
         return (pooling.largest if mode == "max" else pooling.pool)(table, bags=bags)
     weights = floating("weights", weights)
@@ -127,10 +144,10 @@ def embedding_dot(table: Array, ids: Any, queries: Array) -> Array:
         >>> ga.embedding_dot(table, [[0, 2]], np.array([[3.0, 4.0]])).tolist()
         [[3.0, 14.0]]
     """
-    table, queries = floating("table", table), floating("queries", queries)
-    if table.ndim != 2:
-        raise InvalidArgumentError(f"table must have two dimensions, got {table.ndim}")
+    table, queries = _floating_table(table), floating("queries", queries)
+    if len(table.shape) != 2:
+        raise InvalidArgumentError(f"table must have two dimensions, got {len(table.shape)}")
     if is_batched(ids) and ids.ndim and tuple(queries.shape) == (*ids.shape[:-1], table.shape[1]):
         return ops.sum(ops.multiply(embedding(table, ids), queries[..., None, :]), -1)
-    bags = on.checked_bags(plain(table), ids, None, None, False)
+    table, bags = _with_bags(table, ids, None, None, False)
     return pooling.product(pooling.dot, table, queries, bags, padded=False)

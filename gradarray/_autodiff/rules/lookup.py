@@ -7,8 +7,9 @@ import numpy as np
 from ..._arrays import Array, describe, dtype_name, find_library, is_integer, scalars
 from ..._backends import check_row_indices
 from ..._backends.terms import Term
+from ..._containers.routing import Fetched
 from ..._containers.sparse import SparseRows, as_row_indices, listed_indices
-from ..._errors import InvalidArgumentError
+from ..._errors import InvalidArgumentError, NotDifferentiableError
 from ..._ext.tape import Deferred
 from ..._program.active import opaque
 from .. import ops
@@ -27,6 +28,7 @@ class Ids(NamedTuple):
     flat: Array
     shape: tuple[int, ...]
     kept: Array | None
+    fetched: Fetched | None = None  # where the rows are, if the table is sharded
 
 
 def checked_ids(name: str, ids: Any, like: Array, height: int, padding: int | None) -> Ids:
@@ -58,11 +60,17 @@ class Rows(Deferred):
         self._ids, self._values = ids, values
 
     def add_to(self, total: Total, owned: bool) -> None:
-        (rows, _, kept), shape = self._ids, total.node.shape
+        rows, _, kept, fetched = self._ids
+        shape = total.node.shape if fetched is None else fetched.table_shape
         values = self._values
         if len(self._ids.shape) != 1:
             values = ops.reshape(values, (rows.shape[0], *shape[1:]))
         if type(values) is Traced or is_batched(values) or is_batched(rows):
+            if fetched is not None:
+                raise NotDifferentiableError(
+                    "the gradient of a ShardedTable cannot be differentiated again or batched, as "
+                    "by jvp, jacobian or vmap; look up the rows first, and differentiate in those"
+                )
             if kept is not None:
                 values = ops.masked(values, ops.reshape(kept, (-1, *[1] * (len(shape) - 1))))
             return Scattered(RowIndex(rows), values).add_to(total, owned)
@@ -88,9 +96,14 @@ def _zeroed(rows: Array, kept: Array) -> Array:
     return library.xp.where(kept, rows, library.zeros((), dtype_name(rows), rows.device))
 
 
+@opaque()
+def _fetched_rows(fetched: Fetched) -> Array:
+    return library_for(fetched.rows).take_rows(fetched.rows, fetched.positions)
+
+
 def _rows_at(table: Array, ids: Ids) -> Array:
     library = library_for(table, ids.flat)
-    rows = library.take_rows(table, ids.flat)
+    rows = library.take_rows(table, ids.flat) if ids.fetched is None else _fetched_rows(ids.fetched)
     if ids.kept is not None:
         rows = _zeroed(rows, ids.kept)
     return rows if len(ids.shape) == 1 else ops.reshape(rows, (*ids.shape, *table.shape[1:]))

@@ -32,7 +32,7 @@ def _dtype_of(x: Array) -> str:
 
 
 def _rows(bags: Bags, values: Array) -> Rows:
-    return Rows(Ids(bags.ids, (-1,), None), values)
+    return Rows(Ids(bags.ids, (-1,), None, bags.fetched), values)
 
 
 class _Factored(Deferred):

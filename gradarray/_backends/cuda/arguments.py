@@ -50,7 +50,7 @@ ROW_JOB = _struct(
     (_ROWS, "table accumulator step bias mask row_sq"),
     (_GRADIENT, "gradient bias_gradient"),
     (_SCALING, "scaling"),
-    ("i8", "width table_stream bias_stream"),
+    ("i8", "width table_stream bias_stream first_row row_stride"),
     ("f8", "lr eps decay"),
 )
 

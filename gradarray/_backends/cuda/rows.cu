@@ -109,6 +109,7 @@ struct RowJob {
     Gradient gradient, bias_gradient;
     Scaling scaling;
     i64 width, table_stream, bias_stream;
+    i64 first_row, row_stride;  // noise is keyed by the row of the whole table, if this is a shard
     double lr, eps, decay;
 };
 
@@ -128,7 +129,8 @@ DEVICE double set_rate(const RowJob &job, i64 row, double squares, bool masked, 
     write_number(job.accumulator, row, total);
     if (bias_grad != 0) {
         Rounding rounding = Rounding::of(job.bias.kind, job.bias_stream, step);
-        write_number(job.bias, row, rounding(job.bias.number(row) - rate * bias_grad, row));
+        double bias = job.bias.number(row) - rate * bias_grad;
+        write_number(job.bias, row, rounding(bias, job.first_row + row * job.row_stride));
     }
     return rate;
 }
@@ -159,10 +161,11 @@ DEVICE void row_adagrad(const RowJob &job) {
 
     real shared_rate = __shfl_sync(WHOLE_WARP, rate, 0), kept = job.decay;
     Rounding rounding = Rounding::of(job.table.kind, job.table_stream, step);
+    i64 first_index = (job.first_row + row * job.row_stride) * job.width;
     for (i64 i = lane; i < job.width; i += WARP) {
         Pack<real, 1> value = load<real, 1>(job.table[row], job.table.kind, i);
         real grad = scale.template read<1>(values[entry], values.kind, i).at[0];
-        value.at[0] = rounding(value.at[0] * kept - shared_rate * grad, row * job.width + i);
+        value.at[0] = rounding(value.at[0] * kept - shared_rate * grad, first_index + i);
         store(job.table[row], job.table.kind, i, value);
     }
 }

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._arrays import FLOATS, Array, dtype_name, library_of, work_dtype
 from ..interface import GroupedRows, RowAdagradWork, Scaling
+from ..rounding import numbering_of
 from . import arguments, launcher
 from .arguments import KINDS, SPAN, THREADS, WARP, address, blocks_for
 from .dense import contiguous_copy, count_steps, mark_written
@@ -69,6 +70,7 @@ def try_row_adagrad(work: RowAdagradWork, scaling: Scaling) -> bool:
         arguments.scaling_fields(scaling),
         math.prod(work.table.shape[1:]),
         *(work.streams or (-1, -1)),
+        *numbering_of(work.streams[0] if work.streams else None),
         work.lr,
         work.eps,
         work.decay,

@@ -22,7 +22,8 @@ cdef enum:
 
 cdef inline void update_tile(
     const Rule* rule, const Progress* progress, const View* flats, char** bases,
-    int64_t start, int64_t count, int64_t first_index, const real* grad, real* buffers,
+    int64_t start, int64_t count, int64_t first_index, int64_t noise_index, const real* grad,
+    real* buffers,
 ) noexcept nogil:
     """Update one tile of a parameter (`flats[0]`), its state and its master copy (the last)."""
     cdef real* tiles[MAX_WRITTEN]
@@ -53,7 +54,7 @@ cdef inline void update_tile(
         if progress.has_master:
             store(&flats[last], bases[last], start, count, tiles[0])
         elif progress.stochastic:
-            round_stochastically(tiles[0], count, flats[0].kind, progress.key, first_index)
+            round_stochastically(tiles[0], count, flats[0].kind, progress.key, noise_index)
     for i in range(1 if is_small else last):
         store(&flats[i], bases[i], start, count, tiles[i])
     if is_small:
@@ -184,7 +185,7 @@ cdef void update_range(
             for i in range(written):
                 prefetch_run(&flats[i], start + 2 * longest, longest)
         update_tile(
-            &job.rule, progress, flats, bases, start, count, start,
+            &job.rule, progress, flats, bases, start, count, start, start,
             load(&gradient, gradient.data, start, count, progress.scale.on_load, buffers),
             buffers + PITCH,
         )
@@ -205,6 +206,7 @@ cdef struct RowsJob:
     Table tables[MAX_WRITTEN]
     View flats[MAX_WRITTEN]
     RowGradient gradient
+    Numbering numbering
 
 
 def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, grouped):
@@ -230,6 +232,7 @@ def update_rows(rule, double lr, double factor, targets, Py_ssize_t index, group
         return False
     gradient_of(grouped, &job.gradient)
     check_gradient(&job.gradient, height, width)
+    job.numbering = numbering_of(None if targets.streams is None else targets.streams[index])
     mark_written(arrays[0])
     stored.advance(&job.rule, 0, job.gradient.values.row.kind, &job.progress)
     with nogil:
@@ -263,7 +266,7 @@ cdef void update_groups(const RowsJob* job, int64_t block, real* buffers) noexce
             count = min(<int64_t>TILE, width - start)
             update_tile(
                 &job.rule, &job.progress, job.flats, bases, start, count,
-                row * width + start,
+                row * width + start, whole_row(&job.numbering, row) * width + start,
                 load_group(&job.gradient, group, start, count, job.progress.scale.on_load, buffers),
                 buffers + PITCH,
             )

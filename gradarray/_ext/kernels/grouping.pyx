@@ -89,6 +89,27 @@ def group(indices, int64_t height, terms):
     return rows[:groups], starts, places, weights
 
 
+def distinct(indices, int64_t height):
+    """The distinct ones of some checked 1-D indices in order, and each index's place among them."""
+    cdef View view
+    view_of(indices, &view)
+    cdef int64_t i, group, groups, count = view.size
+    cdef cnp.ndarray rows = new_vector(count + 1, cnp.NPY_INT64)
+    cdef cnp.ndarray places = new_vector(count, cnp.NPY_INT64)
+    cdef cnp.ndarray scratch = new_vector(4 * count + 1, cnp.NPY_INT64)
+    cdef int64_t* order = <int64_t*>scratch.data + 2 * count
+    cdef int64_t* starts = order + count
+    with nogil:
+        groups = find_groups(&view, height, <int64_t*>scratch.data, order, <int64_t*>rows.data,
+                             starts)
+        for group in range(groups):
+            for i in range(starts[group], starts[group + 1]):
+                (<int64_t*>places.data)[order[i]] = group
+    if groups < 0:
+        raise ValueError("an index is outside its table")
+    return rows[:groups], places
+
+
 cdef int list_entries(
     terms, const Table* first, int64_t count, int64_t* places, double* weights
 ) except -1:

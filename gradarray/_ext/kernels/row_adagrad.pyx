@@ -40,6 +40,7 @@ cdef struct Job:
     double factor, lr, eps, decay
     bint stochastic
     uint32_t key, bias_key
+    Numbering numbering
 
 
 def update(work, double factor):
@@ -68,6 +69,7 @@ def update(work, double factor):
     job.stochastic = work.streams is not None
     if job.stochastic:
         job.key, job.bias_key = noise_key(work.streams[0], step), noise_key(work.streams[1], step)
+        job.numbering = numbering_of(work.streams[0])
     write_number(&counter.row, counter.row.data, step)
     if job.gradient.groups:
         mark_written(work.table)
@@ -239,7 +241,8 @@ cdef inline void move_row(const Job* job, const Visit* visit, real* buffer, real
         descend(values, gradient, count, <real>job.decay, <real>visit.rate, <real>job.scale.in_loop)
         if real is float:
             if job.stochastic and job.table.row.itemsize == 2:
-                round_stochastically(values, count, job.table.row.kind, job.key, visit.row * width + start)
+                round_stochastically(values, count, job.table.row.kind, job.key,
+                                     whole_row(&job.numbering, visit.row) * width + start)
         store(&job.table.row, at, start, count, values)
 
 
@@ -256,6 +259,6 @@ cdef inline void move_bias(const Job* job, int64_t row, double change) noexcept 
     cdef double value = read_number(&job.bias.row, at) - change
     cdef float narrow = <float>value
     if job.stochastic and job.bias.row.itemsize == 2:
-        round_stochastically(&narrow, 1, job.bias.row.kind, job.bias_key, row)
+        round_stochastically(&narrow, 1, job.bias.row.kind, job.bias_key, whole_row(&job.numbering, row))
         value = narrow
     write_number(&job.bias.row, at, value)

@@ -26,6 +26,19 @@ cdef inline uint32_t noise_key(int64_t stream, double step) noexcept nogil:
     return scramble(<uint32_t>stream + <uint32_t><int64_t>step * <uint32_t>0x9E3779B9U)
 
 
+cdef struct Numbering:
+    # Noise is keyed by the row of the whole table, which for a shard is `first + row * stride`.
+    int64_t first, stride
+
+
+cdef inline Numbering numbering_of(stream):
+    return Numbering(getattr(stream, "first", 0), getattr(stream, "stride", 1))
+
+
+cdef inline int64_t whole_row(const Numbering* numbering, int64_t row) noexcept nogil:
+    return numbering.first + row * numbering.stride
+
+
 cdef void round_stochastically(
     float* tile, int64_t count, ElementType kind, uint32_t key, int64_t first_index
 ) noexcept nogil:
