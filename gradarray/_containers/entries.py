@@ -16,7 +16,7 @@ from .._arrays import (
 )
 from .._backends.terms import Term
 from .._errors import InvalidArgumentError, ParameterMismatchError
-from .sparse import SparseRows, check_float, from_torch_sparse
+from .sparse import OwnRowsShape, SparseRows, check_float, from_torch_sparse
 
 Entry: TypeAlias = Any
 
@@ -190,6 +190,8 @@ class RowSum:
         self._used += rows.indices.shape[0]
 
     def add(self, rows: SparseRows) -> None:
+        if type(rows.shape) is OwnRowsShape:
+            self._shape = rows.shape
         dtype = sum_dtype(self._values, rows)
         fits = self._used + rows.indices.shape[0] <= self._indices.shape[0]
         if fits and dtype == dtype_name(self._values):

@@ -28,6 +28,7 @@ from .entries import (
 )
 from .norms import entries_norm
 from .parameters import Parameters, as_parameters
+from .shards import ShardedTable
 from .sparse import SparseRows, check_float
 from .tree import Tree, named_leaves
 
@@ -65,9 +66,14 @@ class Gradients(MutableMapping[str, Entry]):
 
     @classmethod
     def zeros_like(cls, params: Parameters | Tree) -> Self:
-        """A dense zero buffer for each trainable parameter."""
+        """A dense zero buffer for each trainable parameter; no rows for a `ShardedTable`."""
         trainable = as_parameters(params)._trainable
-        return cls._owning({name: library_of(a).zeros_like(a) for name, a in trainable.items()})
+        return cls._owning(
+            {
+                name: a._no_rows() if isinstance(a, ShardedTable) else library_of(a).zeros_like(a)
+                for name, a in trainable.items()
+            }
+        )
 
     @classmethod
     def from_torch(cls, module: Any) -> Self:
@@ -199,7 +205,7 @@ class Gradients(MutableMapping[str, Entry]):
         for name, entry in self._entries.items():
             library = library_of(values_of(entry))
             if isinstance(entry, SparseRows):
-                empty = SparseRows(entry.indices[:0], entry.values[:0, ...], entry.shape)
+                empty = SparseRows(entry.indices[:0], entry.values[:0, ...], tuple(entry.shape))
                 self._entries[name] = copy_entry(empty)
             elif name in self._owned:
                 self._entries[name] = library.assign(entry, 0)
@@ -223,7 +229,8 @@ class Gradients(MutableMapping[str, Entry]):
         params = as_parameters(params)
         for name, parameter in params.items():
             if name in self._entries:
-                check_fits(name, self._entries[name], parameter)
+                like = parameter._no_rows() if isinstance(parameter, ShardedTable) else parameter
+                check_fits(name, self._entries[name], like)
         params._check_known(self._entries)
 
     def cast_for(self, params: Parameters | Tree, dtype: Any) -> "Gradients":

@@ -1,8 +1,10 @@
 """One norm over many gradients, and the factor that clips it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from .._arrays import Array, library_of, on_device_of
 from .._backends import Number, backend_for, combine_norms
@@ -11,7 +13,21 @@ from .parameters import grouped
 
 
 def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
-    arrays = [values_of(merged_entry(name, entry)) for name, entry in entries.items()]
+    return merged_norm([merged_entry(name, entry) for name, entry in entries.items()], order)
+
+
+def merged_norm(entries: Iterable[Entry], order: float) -> Number:
+    """Of entries without repeated rows. Rows that each rank has its own of are counted on all."""
+    norms = []
+    for engine, own in grouped(entries, lambda e: getattr(e.shape, "engine", None)).items():
+        norm = _arrays_norm(list(map(values_of, own)), order)
+        if engine is not None:
+            norm = combine_norms(engine.gather(np.array([float(norm)]))[:, 0].tolist(), order)
+        norms.append(norm)
+    return total_norm(norms, order)
+
+
+def _arrays_norm(arrays: Sequence[Array], order: float) -> Number:
     norms = []
     for group in grouped(arrays, place_of).values():
         with on_device_of(group[0]):

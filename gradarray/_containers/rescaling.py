@@ -20,7 +20,7 @@ from .entries import (
     values_of,
     with_values,
 )
-from .norms import clip_factor, entries_norm
+from .norms import clip_factor, merged_norm
 from .parameters import Parameters
 from .sparse import SparseRows
 
@@ -78,7 +78,7 @@ def apply_in_place(
 
 def clipped_by_norm(entries: Mapping[str, Entry], max_norm: float) -> dict[str, Entry]:
     merged = {name: merged_entry(name, entry) for name, entry in entries.items()}
-    norm = entries_norm({name: values_of(entry) for name, entry in merged.items()}, 2)
+    norm = merged_norm(merged.values(), 2)
     scale = partial(_scale, clip_factor(norm, max_norm))
     return {name: _clipped(scale, merged.pop(name), entry) for name, entry in entries.items()}
 
