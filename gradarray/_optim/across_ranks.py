@@ -16,7 +16,7 @@ from .._containers.shards import Shard, ShardedTable
 from .._containers.sparse import IdleRows, SparseRows
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError, ParameterMismatchError
-from .step import Update, unaliased
+from .step import Update, checked_grad_scale, checked_max_norm, unaliased
 
 _ABSENT, _EMPTY, _PRESENT = range(3)
 
@@ -77,7 +77,8 @@ def plan_across_ranks(
     grads: Gradients | Tree,
     written: Collection[Array],
     plan: Callable[[Mapping[str, Any]], list[Update]],
-    measures: bool,
+    grad_scale: float | None,
+    max_norm: float | None,
 ) -> list[Update]:
     """`plan` of the gradients' leaves, for an optimizer that holds the shards' local arrays."""
     entries: dict[str, Entry] = {}
@@ -98,14 +99,17 @@ def plan_across_ranks(
 
     def first_plan() -> tuple[list[Part], list[float]]:
         entries.update(unaliased(_localised(shards, leaves_of(grads)), written))
-        return planned(set()), [measures, *(_state(entries.get(name)) for name in shards)]
+        scale = -1 if grad_scale is None else checked_grad_scale(grad_scale)
+        limit = -1 if max_norm is None else checked_max_norm(max_norm) or 0
+        return planned(set()), [scale, limit, *(_state(entries.get(name)) for name in shards)]
 
     engines = list(dict.fromkeys(shard.engine for shard in shards.values()))
-    updates, least, greatest = agree(engines, first_plan, 1 + len(shards), measures)
-    if least[0] != greatest[0]:
-        raise InvalidArgumentError("max_norm and grad_scale must be given on every rank or on none")
+    measures = grad_scale is not None or max_norm is not None
+    updates, least, greatest = agree(engines, first_plan, 2 + len(shards), measures)
+    if (least[:2] != greatest[:2]).any():
+        raise InvalidArgumentError("max_norm and grad_scale must be the same on every rank")
     unread = set()
-    for name, low, high in zip(shards, least[1:], greatest[1:], strict=True):
+    for name, low, high in zip(shards, least[2:], greatest[2:], strict=True):
         if low == _ABSENT != high:
             raise ParameterMismatchError(f"{label_for(name)} is given on some ranks but not on all")
         if high == _EMPTY:

@@ -78,7 +78,8 @@ class Optimizer(Stateful):
                 grads,
                 self._held_params().values(),
                 lambda leaves: self._plan(leaves, *rest),
-                grad_scale is not None or max_norm is not None,
+                grad_scale,
+                max_norm,
             )
         else:
             updates = self._plan(leaves_of(grads), *rest)

@@ -72,11 +72,16 @@ def run_step(
         info._could_skip = False
         return info
     if grad_scale is not None:
-        grad_scale = scalars.positive("grad_scale", grad_scale)
-        if math.isinf(1 / grad_scale):
-            raise InvalidScalarError(f"grad_scale is too small to divide by: {grad_scale!r}")
+        grad_scale = checked_grad_scale(grad_scale)
         return measure_and_apply(updates, checked_max_norm(max_norm), grad_scale, None, count)
     return measure_and_apply(updates, checked_max_norm(max_norm), 1.0, True, count)
+
+
+def checked_grad_scale(grad_scale: float) -> float:
+    grad_scale = scalars.positive("grad_scale", grad_scale)
+    if math.isinf(1 / grad_scale):
+        raise InvalidScalarError(f"grad_scale is too small to divide by: {grad_scale!r}")
+    return grad_scale
 
 
 def checked_max_norm(max_norm: float | None) -> float | None:
