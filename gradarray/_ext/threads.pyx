@@ -9,25 +9,22 @@ step on tensors comes. So work on tensors is given to those threads, except in a
 """
 
 from libc.stdint cimport int64_t
-from posix.dlfcn cimport RTLD_LAZY, dlopen, dlsym
 
-cdef extern from "<pthread.h>" nogil:
-    ctypedef struct pthread_t:
+cdef extern from "operating_system.h" nogil:
+    ctypedef struct ga_mutex:
         pass
-    ctypedef struct pthread_mutex_t:
+    ctypedef struct ga_condition:
         pass
-    ctypedef struct pthread_cond_t:
-        pass
-    int pthread_create(pthread_t*, void*, void* (*)(void*) noexcept nogil, void*)
-    int pthread_detach(pthread_t)
-    int pthread_atfork(void*, void*, void (*)() noexcept nogil)
-    int pthread_mutex_init(pthread_mutex_t*, void*)
-    int pthread_mutex_lock(pthread_mutex_t*)
-    int pthread_mutex_trylock(pthread_mutex_t*)
-    int pthread_mutex_unlock(pthread_mutex_t*)
-    int pthread_cond_init(pthread_cond_t*, void*)
-    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
-    int pthread_cond_signal(pthread_cond_t*)
+    void ga_mutex_init(ga_mutex*)
+    void ga_lock(ga_mutex*)
+    bint ga_try_lock(ga_mutex*)
+    void ga_unlock(ga_mutex*)
+    void ga_condition_init(ga_condition*)
+    void ga_wait(ga_condition*, ga_mutex*)
+    void ga_wake_one(ga_condition*)
+    bint ga_start_thread(void (*)() noexcept nogil)
+    void ga_after_fork(void (*)() noexcept nogil)
+    void* ga_find_symbol(const char* library, const char* name)
 
 cdef extern from "<fenv.h>" nogil:
     ctypedef struct fenv_t:
@@ -50,10 +47,10 @@ cdef enum:
     SPINS_BEFORE_SLEEP = 4000
 
 cdef struct Pool:
-    pthread_mutex_t in_use  # held by the caller whose job this is
-    pthread_mutex_t lock
-    pthread_cond_t offered
-    pthread_cond_t finished
+    ga_mutex in_use  # held by the caller whose job this is
+    ga_mutex lock
+    ga_condition offered
+    ga_condition finished
     int started
     int openings  # workers that may still join the job
     int team_openings
@@ -76,10 +73,10 @@ cdef int thread_count = 1
 
 
 cdef void reset_pool() noexcept nogil:
-    pthread_mutex_init(&pool.in_use, NULL)
-    pthread_mutex_init(&pool.lock, NULL)
-    pthread_cond_init(&pool.offered, NULL)
-    pthread_cond_init(&pool.finished, NULL)
+    ga_mutex_init(&pool.in_use)
+    ga_mutex_init(&pool.lock)
+    ga_condition_init(&pool.offered)
+    ga_condition_init(&pool.finished)
     pool.started = pool.openings = pool.working = 0
 
 
@@ -97,26 +94,26 @@ cdef void claim_blocks() noexcept nogil:
         block = ga_claim(&pool.next_block)
 
 
-cdef void* serve(void* unused) noexcept nogil:
-    pthread_mutex_lock(&pool.lock)
+cdef void serve() noexcept nogil:
+    ga_lock(&pool.lock)
     while True:
         if pool.openings == 0:
-            pthread_mutex_unlock(&pool.lock)
+            ga_unlock(&pool.lock)
             for _ in range(SPINS_BEFORE_SLEEP):
                 if ga_peek(&pool.openings):
                     break
                 ga_pause()
-            pthread_mutex_lock(&pool.lock)
+            ga_lock(&pool.lock)
         while pool.openings == 0:
-            pthread_cond_wait(&pool.offered, &pool.lock)
+            ga_wait(&pool.offered, &pool.lock)
         pool.openings -= 1
         ga_add(&pool.working, 1)
-        pthread_mutex_unlock(&pool.lock)
+        ga_unlock(&pool.lock)
         fesetenv(&pool.arithmetic)
         claim_blocks()
-        pthread_mutex_lock(&pool.lock)
+        ga_lock(&pool.lock)
         if ga_add(&pool.working, -1) == 0:
-            pthread_cond_signal(&pool.finished)
+            ga_wake_one(&pool.finished)
 
 
 cdef void run_blocks(BlockTask task, void* job, int64_t blocks, bint on_tensors) noexcept nogil:
@@ -129,7 +126,7 @@ cdef void run_on_threads(
 ) noexcept nogil:
     cdef int64_t block
     cdef int helpers = <int>min(<int64_t>thread_count, most_threads) - 1
-    if helpers <= 0 or pthread_mutex_trylock(&pool.in_use) != 0:
+    if helpers <= 0 or not ga_try_lock(&pool.in_use):
         for block in range(blocks):
             task(job, block)
         return
@@ -141,7 +138,7 @@ cdef void run_on_threads(
         run_team(serve_in_team, NULL, 0, 0)
     else:
         run_in_pool(helpers)
-    pthread_mutex_unlock(&pool.in_use)
+    ga_unlock(&pool.in_use)
 
 
 cdef void serve_in_team(void* unused) noexcept nogil:
@@ -154,29 +151,27 @@ cdef void serve_in_team(void* unused) noexcept nogil:
 
 
 cdef void run_in_pool(int helpers) noexcept nogil:
-    cdef pthread_t thread
-    while pool.started < helpers and pthread_create(&thread, NULL, serve, NULL) == 0:
-        pthread_detach(thread)
+    while pool.started < helpers and ga_start_thread(serve):
         pool.started += 1
-    pthread_mutex_lock(&pool.lock)
+    ga_lock(&pool.lock)
     pool.openings = helpers
-    pthread_mutex_unlock(&pool.lock)
+    ga_unlock(&pool.lock)
     for _ in range(helpers):
-        pthread_cond_signal(&pool.offered)
+        ga_wake_one(&pool.offered)
 
     claim_blocks()
 
-    pthread_mutex_lock(&pool.lock)
+    ga_lock(&pool.lock)
     pool.openings = 0
-    pthread_mutex_unlock(&pool.lock)
+    ga_unlock(&pool.lock)
     for _ in range(SPINS_BEFORE_SLEEP):
         if ga_peek(&pool.working) == 0:
             break
         ga_pause()
-    pthread_mutex_lock(&pool.lock)
+    ga_lock(&pool.lock)
     while pool.working:
-        pthread_cond_wait(&pool.finished, &pool.lock)
-    pthread_mutex_unlock(&pool.lock)
+        ga_wait(&pool.finished, &pool.lock)
+    ga_unlock(&pool.lock)
 
 
 cdef int available_threads() noexcept nogil:
@@ -186,10 +181,8 @@ cdef int available_threads() noexcept nogil:
 def borrow_team(bytes library):
     """Use the OpenMP runtime of a library that is already loaded, if it has GNU's interface."""
     global run_team, team_size
-    cdef void* handle = dlopen(library, RTLD_LAZY)
-    if handle != NULL:
-        team_size = <TeamSize>dlsym(handle, "omp_get_max_threads")
-        run_team = NULL if team_size == NULL else <RunTeam>dlsym(handle, "GOMP_parallel")
+    team_size = <TeamSize>ga_find_symbol(library, "omp_get_max_threads")
+    run_team = NULL if team_size == NULL else <RunTeam>ga_find_symbol(library, "GOMP_parallel")
 
 
 def set_count(int count):
@@ -210,4 +203,4 @@ def has_avx512():
 
 
 reset_pool()
-pthread_atfork(NULL, NULL, after_fork)
+ga_after_fork(after_fork)

@@ -1,9 +1,62 @@
 """Real signals, sent to a process that is stepping or minimising."""
 
+import sys
+
 import pytest
 from processes import python
 
+# Jupyter interrupts a cell with `interrupt_main` on Windows.
+SENDERS = ["signal.raise_signal", *["_thread.interrupt_main"] * (sys.platform == "win32")]
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork, or POSIX's signals")
 
+
+@pytest.mark.parametrize("send", SENDERS)
+def test_ctrl_c_from_another_thread_never_leaves_a_step_half_done(send):
+    code = f"""
+        import _thread, signal, threading, numpy as np, gradarray as ga
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        params = {{str(i): np.zeros(20_000) for i in range(20)}}
+        grads = dict.fromkeys(params, np.ones(20_000))
+        combined = ga.combine(*(ga.SGD({{name: param}}, lr=1) for name, param in params.items()))
+        combined.step(grads)
+        torn = 0
+        for _ in range(20):
+            try:
+                threading.Timer(0.01, {send}, (signal.SIGINT,)).start()
+                while True:
+                    combined.step(grads)
+            except KeyboardInterrupt:
+                torn += len({{param[0] for param in params.values()}}) > 1
+        print(torn, params["0"][0] < -1)
+    """
+    assert python(code) == "0 True"
+
+
+@pytest.mark.parametrize("send", SENDERS)
+def test_signals_that_come_together_are_all_delivered_afterwards(send):
+    code = f"""
+        import _thread, signal, time
+        from gradarray._ext.interrupts import uninterrupted
+
+        def work():
+            for number in numbers:
+                {send}(number)
+            time.sleep(0.01)
+            return len(heard)
+
+        heard, numbers = [], (signal.SIGINT, signal.SIGTERM)
+        handler = lambda number, frame: heard.append(number)
+        for number in numbers:
+            signal.signal(number, handler)
+        during = uninterrupted(work)
+        time.sleep(0.01)
+        print(during, sorted(heard) == list(numbers), signal.getsignal(signal.SIGINT) is handler)
+    """
+    assert python(code) == "0 True True"
+
+
+@posix_only
 def test_a_signal_never_leaves_a_step_half_done():
     code = """
         import os, signal, threading, torch
@@ -31,6 +84,7 @@ def test_a_signal_never_leaves_a_step_half_done():
     assert python(code) == "0 True"
 
 
+@posix_only
 def test_a_child_forked_during_a_step_hears_signals():
     code = """
         import os, signal
@@ -82,6 +136,7 @@ def test_a_handler_installed_during_a_step_stays():
     assert python(code) == "handled"
 
 
+@posix_only
 def test_any_signal_waits_for_the_writing_to_end(tmp_path):
     """Each call is interrupted at its first write."""
     code = f"""
