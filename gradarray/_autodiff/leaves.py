@@ -10,10 +10,10 @@ from .._arrays import COMPLEXES, FLOATS, Array, dtype_name, library_of, work_dty
 from .._arrays.memory import identity
 from .._containers.entries import Entry, narrowed, summed
 from .._containers.parameters import Parameters
-from .._containers.shards import ShardedTable
+from .._containers.shards import ShardedTable, is_dtensor
 from .._containers.sparse import SparseRows
 from .._containers.tree import Tree, map_leaves, named_leaves, settle
-from .._errors import InvalidArgumentError
+from .._errors import InvalidArgumentError, NotDifferentiableError
 from .._program.active import active, is_python_float
 from . import ops
 from .backward import Total
@@ -166,6 +166,11 @@ def _trace(level: float, name: str, source: Any, lock_free: bool) -> Traced:
         value, weak = library_of(source).astype(source, "float64")[()], True
     else:
         refuse_matrix(source)
+        if is_dtensor(source):
+            raise NotDifferentiableError(
+                f"{name!r} is a DTensor, which gradarray cannot differentiate; call backward(), "
+                "and take the gradients with Gradients.from_torch"
+            )
         value, fingerprint = _protected_leaf(name, source, lock_free)
     node = Node(level, kind_of(value, weak), value.shape, (), Memory.BORROWED, Flow.LINEAR)
     if fingerprint is not None:

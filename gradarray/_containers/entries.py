@@ -16,6 +16,7 @@ from .._arrays import (
 )
 from .._backends.terms import Term
 from .._errors import InvalidArgumentError, ParameterMismatchError
+from .shards import is_dtensor
 from .sparse import OwnRowsShape, SparseRows, check_float, from_torch_sparse
 
 Entry: TypeAlias = Any
@@ -77,6 +78,15 @@ def check_fits(name: str, entry: Entry, like: Entry) -> None:
         raise ParameterMismatchError(
             f"{label_for(name)} must be {describe(reference)}, got {describe(values)}"
         )
+    if type(values) is not np.ndarray and (mesh := _mesh_of(reference)) != _mesh_of(values):
+        expected, found = (
+            "a plain tensor" if m is None else f"a DTensor on {m}" for m in (mesh, _mesh_of(values))
+        )
+        raise ParameterMismatchError(f"{label_for(name)} must be {expected}, got {found}")
+
+
+def _mesh_of(array: Array) -> Any:
+    return array.device_mesh if is_dtensor(array) else None
 
 
 def narrowed(entry: Entry, dtype: str) -> Entry:
@@ -127,6 +137,10 @@ def sum_dtype(*entries: Entry) -> str:
 def add_into(dense: Array, entry: Entry) -> Array:
     """Add a checked entry to a float32 or float64 array that the caller owns."""
     library, dtype = library_of(dense), dtype_name(dense)
+    if type(dense) is not np.ndarray and is_dtensor(dense):
+        from .dtensors import added_into
+
+        return added_into(dense, library.astype(entry, dtype))
     with np.errstate(all="ignore"), on_device_of(dense):
         if not isinstance(entry, SparseRows):
             return library.add_into(dense, library.astype(entry, dtype))

@@ -1,6 +1,7 @@
 """One norm over many gradients, and the factor that clips it."""
 
 import math
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 
 from .._arrays import Array, library_of, on_device_of
 from .._backends import Number, backend_for, combine_norms
+from .._collectives import Engine
 from .entries import Entry, merged_entry, values_of
 from .parameters import grouped
+from .shards import is_dtensor
 
 
 def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
@@ -17,14 +20,28 @@ def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
 
 
 def merged_norm(entries: Iterable[Entry], order: float) -> Number:
-    """Of entries without repeated rows. Rows that each rank has its own of are counted on all."""
+    """Of entries without repeated rows. Those that are spread over ranks are counted on all."""
     norms = []
-    for engine, own in grouped(entries, lambda e: getattr(e.shape, "engine", None)).items():
-        norm = _arrays_norm(list(map(values_of, own)), order)
+    for engine, parts in grouped(map(_part_of, entries), operator.itemgetter(0)).items():
+        norm = _arrays_norm([values for _, values, is_first in parts if is_first], order)
         if engine is not None:
-            norm = combine_norms(engine.gather(np.array([float(norm)]))[:, 0].tolist(), order)
+            # A later copy of a shard counts only if it is not finite.
+            copies = [values for _, values, is_first in parts if not is_first]
+            copied = float(_arrays_norm(copies, order))
+            mine = float(norm) if math.isfinite(copied) else copied
+            norm = combine_norms(engine.gather(np.array([mine]))[:, 0].tolist(), order)
         norms.append(norm)
     return total_norm(norms, order)
+
+
+def _part_of(entry: Entry) -> tuple[Engine | None, Array, bool]:
+    """The ranks that share an entry, this rank's values, and whether it has their first copy."""
+    if not is_dtensor(entry):
+        return getattr(entry.shape, "engine", None), values_of(entry), True
+    from .dtensors import shard_of_dtensor, summed_up
+
+    shard = shard_of_dtensor(summed_up(entry))
+    return shard.engine, shard.local, shard.is_first_copy
 
 
 def _arrays_norm(arrays: Sequence[Array], order: float) -> Number:

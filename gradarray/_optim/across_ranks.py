@@ -1,6 +1,8 @@
 """A step of sharded parameters: all ranks share its errors, its norm and its decision to skip."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +14,14 @@ from .._containers.entries import Entry, as_entry, label_for, summed
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.norms import total_norm
 from .._containers.parameters import grouped
-from .._containers.shards import Shard, ShardedTable
+from .._containers.shards import Shard, ShardedTable, is_dtensor
 from .._containers.sparse import IdleRows, SparseRows
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError, ParameterMismatchError
 from .step import Update, checked_grad_scale, checked_max_norm, unaliased
 
 _ABSENT, _EMPTY, _PRESENT = range(3)
+_COPY = attrgetter("engine", "is_first_copy")
 
 
 class Part(NamedTuple):
@@ -43,15 +46,20 @@ def agree(
     parts: Sequence[Part] = ()
     error, flags = None, np.zeros(flag_count)
     norms: dict[Engine | None, float] = {}
+    unbounded = 0.0
     try:
         parts, flags[:] = plan()
-        counted = [part for part in parts if part.is_first_copy and measures]
-        for engine, own in grouped(counted, lambda part: part.engine).items():
-            norms[engine] = float(total_norm([u.norm() for part in own for u in part.updates]))
+        for (engine, is_first), own in grouped(parts if measures else (), _COPY).items():
+            norm = float(total_norm([u.norm() for part in own for u in part.updates]))
+            if not math.isfinite(norm):
+                # This must reach every rank, even from a later copy or a part of the mesh.
+                unbounded += norm
+            elif is_first:
+                norms[engine] = norm
     except Exception as caught:
         error = caught
     # The greatest of each of these is handed on from engine to engine, and so reaches every rank.
-    greatest, totals = np.concatenate([[norms.get(None, 0.0)], flags, -flags]), []
+    greatest, totals = np.concatenate([[norms.get(None, 0.0) + unbounded], flags, -flags]), []
     for engine in engines:
         ranks = engine.gather(np.array([error is not None, norms.get(engine, 0.0), *greatest]))
         if ranks[:, 0].any():
@@ -114,7 +122,12 @@ def plan_across_ranks(
             raise ParameterMismatchError(f"{label_for(name)} is given on some ranks but not on all")
         if high == _EMPTY:
             unread.add(name)
-    return _with_norm(planned(unread), float(updates[0].norm())) if unread else updates
+    updates = _with_norm(planned(unread), float(updates[0].norm())) if unread else updates
+    if stepped := [shards[n].leaf for n in entries if n in shards and is_dtensor(shards[n].leaf)]:
+        from .._containers.dtensors import mark_written
+
+        updates.append(Update(float, lambda _: mark_written(stepped)))
+    return updates
 
 
 def _state(entry: Entry | None) -> int:
@@ -125,18 +138,25 @@ def _state(entry: Entry | None) -> int:
 
 def _localised(shards: Mapping[str, Shard], leaves: Mapping[str, Any]) -> dict[str, Any]:
     """The gradients of the local arrays. Those of a tied shard are summed."""
-    entries = {name: leaf for name, leaf in leaves.items() if name not in shards}
+    entries, given = {name: leaf for name, leaf in leaves.items() if name not in shards}, {**leaves}
+    # This is collective, so it goes in one order, and before anything that a rank could refuse.
+    for name, shard in shards.items():
+        if name in given and is_dtensor(shard.leaf):
+            from .._containers.dtensors import redistributed
+
+            given[name] = redistributed(given[name], shard.leaf)
     for names in grouped(filter(shards.__contains__, leaves), lambda n: id(shards[n])).values():
-        own = [_local_gradient(name, leaves[name], shards[name]) for name in names]
+        own = [_local_gradient(name, given[name], shards[name]) for name in names]
         entries[names[0]] = own[0] if len(own) == 1 else summed(own)
     return entries
 
 
 def _local_gradient(name: str, leaf: Any, shard: Shard) -> Entry:
     if not isinstance(shard.leaf, ShardedTable):
-        from .._containers.dtensors import local_gradient
+        from .._containers.dtensors import check_current, local_gradient
 
-        return local_gradient(name, leaf, shard)
+        check_current(name, shard)
+        return local_gradient(name, leaf, shard.leaf)
     entry, label = as_entry(name, leaf), label_for(name)
     if not isinstance(entry, SparseRows) or entry.shape != shard.shape:
         raise ParameterMismatchError(

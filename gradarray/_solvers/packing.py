@@ -34,6 +34,7 @@ class Packing:
     """The trainable parameters end to end, each in C order, in their common work dtype."""
 
     def __init__(self, params: Parameters) -> None:
+        params._check_whole("a solver")
         self.params = params
         arrays = params._trainable
         _check_one_place(arrays)

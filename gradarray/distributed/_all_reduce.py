@@ -11,7 +11,7 @@ from .._containers.entries import Entry, floats_of, label_for, values_of
 from .._containers.gradients import Gradients
 from .._containers.parameters import Parameters, grouped
 from .._containers.routing import Outgoing
-from .._containers.shards import ShardedTable
+from .._containers.shards import ShardedTable, is_dtensor
 from .._containers.sparse import OwnRowsShape, SparseRows, check_float
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError
@@ -71,6 +71,11 @@ def _prepared(
         if type(entry.shape) is OwnRowsShape:
             raise InvalidArgumentError(
                 f"{label_for(name)} has been sent to its owners already; reduce it only once"
+            )
+        if is_dtensor(entry):
+            raise InvalidArgumentError(
+                f"{label_for(name)} is a DTensor, which is one gradient for all of its ranks "
+                "already; give it to the optimizer as it is"
             )
         if name in tables:
             shares[name] = prepared(name, entry, tables[name], divisor)

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import FLOATS, dtype_name, find_library, library_of
 from .._containers.entries import Entry, values_of
+from .._containers.shards import is_dtensor
 from .._containers.sparse import SparseRows, from_torch_sparse
 from .._errors import RowIndexError
 from ._rules import Fields, Reader, check_finite, finite_float32, host_values, malformed
@@ -65,6 +66,8 @@ def float_entry(path: str, source: Any) -> Entry:
         library = find_library(source)
         if library is None:
             raise malformed(path, f"expected a float array, got {type(source).__name__}")
+        if is_dtensor(source):
+            raise malformed(path, "a DTensor lies on several ranks; send its full_tensor()")
         if library.is_sparse(source):
             source = from_torch_sparse(path, source)
     if (dtype := dtype_name(values_of(source))) not in FLOATS:
