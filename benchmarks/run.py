@@ -24,6 +24,7 @@ RUNS = [
     *((PYTHON, name) for name in ("transforms", "least_squares", "wire", "import_time")),
     (MPI, "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "distributed"),
+    ([*TORCHRUN, "--nproc-per-node=2"], "fsdp"),
 ]
 NEED_DATA = ["kg_epoch", "lbfgs_answers", "lock_free"]
 

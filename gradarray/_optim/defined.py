@@ -17,7 +17,7 @@ from .storage import MASTER
 _OPTIONS = {"maximize": False, "stochastic_rounding": False, "seed": 0, "master_weights": False}
 # Other keys of a parameter's record, and of a group in gradarray.torch.
 _NOT_STATE = {"rule", "step", "seed", "schedule_step", "state_dtype", MASTER}
-_NOT_HYPERPARAMETERS = {*_OPTIONS, "rule", "max_norm", "state_dtype", "param_names"}
+_NOT_HYPERPARAMETERS = {*_OPTIONS, "rule", "max_norm", "norm_group", "state_dtype", "param_names"}
 
 
 class DefinedOptimizer(ElementwiseOptimizer):

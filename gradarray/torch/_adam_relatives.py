@@ -43,6 +43,7 @@ class Adamax(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -70,6 +71,7 @@ class NAdam(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -97,6 +99,7 @@ class RAdam(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -120,6 +123,7 @@ class Lion(Elementwise):
         seed: int = 0,
         master_weights: bool = False,
         state_dtype: str | None = None,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -145,6 +149,7 @@ class SparseAdam(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 

@@ -53,7 +53,7 @@ def adapt(optimizer: type) -> type[Any]:
     """The `torch.optim.Optimizer` subclass for a class that `gradarray.define_optimizer` made.
 
     The rule's keywords are options of a group. The class also takes `Adam`'s `max_norm`,
-    `stochastic_rounding`, `seed` and `master_weights`.
+    `stochastic_rounding`, `seed`, `master_weights` and `norm_group`.
 
     Example:
         >>> import torch
@@ -77,11 +77,14 @@ def adapt(optimizer: type) -> type[Any]:
 
 @functools.cache
 def _adapted(defined: Any) -> type[Any]:
-    max_norm = inspect.Parameter("max_norm", inspect.Parameter.KEYWORD_ONLY, default=None)
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+        for name in ("max_norm", "norm_group")
+    ]
     members = {
         "__doc__": defined.__doc__,
         "__module__": defined.__module__,
-        "__signature__": inspect.Signature([*defined.__signature__.parameters.values(), max_norm]),
+        "__signature__": inspect.Signature([*defined.__signature__.parameters.values(), *added]),
         "_defined": defined,
         "_rule_type": defined._rule_type,
     }

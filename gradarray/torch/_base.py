@@ -8,9 +8,11 @@ from torch import Tensor
 
 from .._arrays import scalars
 from .._backends import surely_disjoint
+from .._containers.shards import is_dtensor, shard_of
 from .._errors import CheckpointError, GradArrayError, InvalidArgumentError
 from .._ext.interrupts import uninterrupted
-from ._tensors import Group, Record, check_parameters, names_by_id
+from ._tensors import Group, Record, check_parameters, local_of, names_by_id, params_in
+from ._wrappers import sharded_by_fsdp1
 
 _REFUSED_OPTIONS = ("capturable", "differentiable")
 _ROUNDING = 1e-12
@@ -54,8 +56,8 @@ class Adapter(torch.optim.Optimizer):
             self._check_group(param_group)
             if self._constructed:
                 *earlier, added = self.param_groups
-                params = [param for group in earlier for param in group["params"]]
-                apart = surely_disjoint(added["params"], params)
+                new, old = (list(map(local_of, params_in(g))) for g in ([added], earlier))
+                apart = surely_disjoint(new, old)
                 self._check_trainable([added] if apart else self.param_groups)
         except GradArrayError:
             self.param_groups.pop()
@@ -148,14 +150,28 @@ class Adapter(torch.optim.Optimizer):
     def _check_trainable(self, groups: list[Group]) -> None:
         """Frozen and lazy parameters may be anything, until they have a gradient."""
         names = names_by_id(self.param_groups)
-        check_parameters(
+        self._check_parameters(
             {
                 names[id(param)]: param
-                for group in groups
-                for param in group["params"]
+                for param in params_in(groups)
                 if param.requires_grad and not torch.nn.parameter.is_lazy(param)
             }
         )
+
+    def _check_parameters(self, params: Mapping[str, Tensor]) -> None:
+        flattened = sharded_by_fsdp1(params.values())
+        for name, param in params.items():
+            if is_dtensor(param) or id(param) in flattened:
+                self._check_shard(name, param)
+            try:
+                shard_of(param)
+            except GradArrayError as error:
+                raise InvalidArgumentError(f"for {name!r}: {error}") from None
+        check_parameters({name: local_of(param) for name, param in params.items()})
+
+    def _check_shard(self, name: str, param: Tensor) -> None:
+        """Refuse a `DTensor`, or a flat shard of FSDP1, that the method is not defined for."""
+        raise InvalidArgumentError(f"{type(self).__name__} needs all of {name!r}, which is sharded")
 
     def _check_group(self, group: Group) -> None:
         rate_of(group)

@@ -11,13 +11,15 @@ from torch import Tensor
 from .._backends import CPU, Rule, Targets, backend_for, bind_if_plain
 from .._backends.rounding import Noise
 from .._backends.small_state import compressed, expanded
+from .._containers.shards import is_dtensor
+from .._errors import InvalidArgumentError
 from .._optim.elementwise import dense_update, plan_updates
 from .._optim.step import Update
 from .._optim.storage import MASTER, Form, Storage, new_state
 from ._base import rate_of
 from ._first_order import Batch, FirstOrder
 from ._state import Pending
-from ._tensors import Group, Record, state_dtype
+from ._tensors import Group, Record, local_of, locals_of, state_dtype
 
 _FORM = attrgetter("__class__", "shape", "dtype", "device", "layout")
 _CODES = Storage(state_dtype="int8")
@@ -52,6 +54,14 @@ class Elementwise(WithRule):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_storage": self._storage}
+
+    def _check_shard(self, name: str, param: Tensor) -> None:
+        # Blocks of codes begin anew in each shard, so their scales make up no whole tensor.
+        if self._storage.state_dtype == "int8" and is_dtensor(param):
+            raise InvalidArgumentError(
+                f"{name!r} is a DTensor, whose int8 state could not be saved; "
+                "use state_dtype='bfloat16'"
+            )
 
     def _draws_noise(self) -> bool:
         return self._stochastic or self._storage.state_dtype is not None
@@ -89,7 +99,7 @@ class Elementwise(WithRule):
         rule, lr = self._rule(group), rate_of(group)
         targets = self._stored_targets(rule, params)
         # The compiled kernels check the state as they bind it. Other backends trust it.
-        if targets is not None and (backend_for(params[0]) is CPU or _all_fit(targets)):
+        if targets is not None and (backend_for(targets.params[0]) is CPU or _all_fit(targets)):
             bound = bind_if_plain(targets, grads)
             if bound is not None:
                 return [dense_update(bound, rule, lr)]
@@ -99,17 +109,21 @@ class Elementwise(WithRule):
 
     def _stored_targets(self, rule: Rule, params: list[Tensor]) -> Targets | None:
         """The state as it stands, unchecked; None if some of it is missing."""
-        counts, records = self._counts(), list(map(self.state.get, params))
+        counts = self._counts()
+        records: list[Any] = list(map(self.state.get, params))
         steps = records if counts is self.state else list(map(counts.get, params))
         try:
+            if is_dtensor(params[0]):
+                records = [{key: local_of(a) for key, a in record.items()} for record in records]
             return self._targets(rule, params, records, steps)
-        except (KeyError, TypeError):
+        except (AttributeError, KeyError, TypeError):
             return None
 
     def _targets(
         self, rule: Rule, params: list[Tensor], records: Sequence[Any], counts: Sequence[Any]
     ) -> Targets:
-        targets = self._storage.targets(rule, params, records, [count["step"] for count in counts])
+        steps = [count["step"] for count in counts]
+        targets = self._storage.targets(rule, locals_of(params), records, steps)
         if self._draws_noise():
             self._storage.seed(targets, [self._streams[id(p)] for p in params], self._stochastic)
         return targets

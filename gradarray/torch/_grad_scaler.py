@@ -31,11 +31,29 @@ class UnscalesItself:
             caller = caller.f_back
         if caller is asker:
             return False
-        if caller.f_globals.get("__name__", "").partition(".")[0] not in _FRAMEWORKS:
+        # ShardedGradScaler tells the other ranks of an overflow only when it unscales.
+        is_framework = caller.f_globals.get("__name__", "").partition(".")[0] in _FRAMEWORKS
+        if not (is_framework or optimizer._sharding.lacks_group):
             return True
         # The scaler now calls `step`, which replaces this, unless it skips.
         optimizer.step_info = StepInfo(skipped=True)
         return False
+
+
+def share_overflow(optimizer: Any, overflowed: bool) -> None:
+    """Tell the scaler that is stepping what all ranks found, so that their scales stay equal."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not _is_scaler(frame):
+        frame = frame.f_back
+    if frame is None:
+        return
+    scaler = frame.f_locals["self"]
+    found = scaler._per_optimizer_states[id(optimizer)]["found_inf_per_device"]
+    # A rank without gradients has checked nothing, which `update` would refuse.
+    if not found:
+        found[scaler._scale.device] = scaler._scale.new_zeros(())
+    for flag in found.values() if overflowed else ():
+        flag.fill_(1)
 
 
 def _is_scaler(frame: FrameType) -> bool:

@@ -18,6 +18,7 @@ from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
 from ._base import Adapter, arguments, rate_of
 from ._tensors import Group, Record, check_parameters, names_by_id
+from ._wrappers import enclosing_zero
 
 # The arguments of `gradarray.LBFGS` after `params` and `lr`, which torch's class has too.
 _OPTIONS = tuple(inspect.signature(core.LBFGS).parameters)[2:]
@@ -29,7 +30,7 @@ class LBFGS(Adapter):
     It takes one parameter group. Unlike torch's, it never keeps a step to a non-finite loss, and
     it ends a call by evaluating its last move, within `max_eval` evaluations (at least two).
     Freezing a `Parameter` clears the history, which would go on moving it.
-    `foreach` and `fused` are ignored.
+    `foreach` and `fused` are ignored. It refuses sharded parameters, and so any `norm_group`.
 
     Example:
         >>> import torch
@@ -60,10 +61,16 @@ class LBFGS(Adapter):
         *,
         foreach: bool | None = None,
         fused: bool | None = None,
+        norm_group: Any = None,
     ) -> None:
         if max_eval is None:
             max_eval = _as_count("max_iter", max_iter) * 5 // 4
-        del foreach, fused  # torch's LBFGS has no such options in its groups
+        if norm_group is not None or getattr(enclosing_zero(), "world_size", 1) > 1:
+            raise InvalidArgumentError(
+                "LBFGS needs all of the parameters, so they cannot be sharded over a norm_group "
+                "or by ZeroRedundancyOptimizer"
+            )
+        del foreach, fused, norm_group  # torch's LBFGS has no such options in its groups
         super().__init__(**arguments(locals()))
 
     def _forget(self) -> None:

@@ -41,6 +41,7 @@ class SGD(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -62,6 +63,9 @@ class Adam(Elementwise):
         seed: The seed of that rounding.
         master_weights: Keep a float32 copy of each 16-bit parameter, and update that.
         state_dtype: "bfloat16" or "int8", to keep the state in a half or a quarter of the memory.
+        norm_group: The process group over which FSDP1, `ZeroRedundancyOptimizer` or a pipeline
+            has spread the parameters. The norm and the decision to skip then cover all its ranks,
+            which must all step. `DTensor`s need none.
 
     Example:
         >>> import torch
@@ -96,6 +100,7 @@ class Adam(Elementwise):
         seed: int = 0,
         master_weights: bool = False,
         state_dtype: str | None = None,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -124,6 +129,7 @@ class AdamW(Adam):
         seed: int = 0,
         master_weights: bool = False,
         state_dtype: str | None = None,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()), decoupled_weight_decay=True)
 
@@ -150,6 +156,7 @@ class Adagrad(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
         self._make_state()
@@ -184,6 +191,7 @@ class RMSprop(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         del fused  # torch's RMSprop has no such option in its groups
         super().__init__(**arguments(locals()))

@@ -1,5 +1,7 @@
 """More elementwise optimizers, with the signatures of their namesakes in torch.optim."""
 
+from typing import Any
+
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
@@ -31,6 +33,7 @@ class Adadelta(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -57,6 +60,7 @@ class ASGD(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -81,5 +85,6 @@ class Rprop(Elementwise):
         stochastic_rounding: bool = False,
         seed: int = 0,
         master_weights: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from .._arrays import dtype_name, scalars, work_dtype
+from .._containers.shards import is_dtensor
 from .._errors import InvalidArgumentError
 from .._optim.row_adagrad import checked_decay
 from .._optim.row_table import RowSettings, RowTable, check_biases
@@ -15,15 +16,15 @@ from .._optim.storage import Form
 from ._base import rate_of
 from ._first_order import Batch, FirstOrder
 from ._state import Pending
-from ._tensors import Group, names_by_id
+from ._tensors import Group, local_of, locals_of, names_by_id
 
 
 class RowAdagrad(FirstOrder):
     """`gradarray.RowAdagrad` for torch: Adagrad with one accumulator for each row of a table.
 
     `lr`, `eps` and `decay` are options of a group. A parameter's state is its "step" and its
-    "accumulator". See `Adam` for `max_norm`, `stochastic_rounding` and `seed`; `foreach` and
-    `fused` are ignored.
+    "accumulator". See `Adam` for `max_norm`, `stochastic_rounding`, `seed` and `norm_group`;
+    `foreach` and `fused` are ignored. A `DTensor` may be sharded by rows only.
 
     Args:
         decay: The factor, in (0, 1], by which a row shrinks when it is updated.
@@ -56,8 +57,10 @@ class RowAdagrad(FirstOrder):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        norm_group: Any = None,
     ) -> None:
-        super().__init__(params, max_norm, stochastic_rounding, seed, lr=lr, eps=eps, decay=decay)
+        options = {"lr": lr, "eps": eps, "decay": decay}
+        super().__init__(params, max_norm, stochastic_rounding, seed, norm_group, **options)
         self._bias_of = dict(biases or {})
         self._check_biases()
         self._table_of = {bias: table for table, bias in self._bias_of.items()}
@@ -78,8 +81,19 @@ class RowAdagrad(FirstOrder):
                 raise InvalidArgumentError(
                     "biases must map a table to its bias, two tensors of one parameter group"
                 )
+            if _placing(table) != _placing(bias):
+                raise InvalidArgumentError(
+                    f"{names[id(table)]!r} and its bias {names[id(bias)]!r} must be sharded alike"
+                )
         params = {names[id(param)]: param for pair in self._bias_of.items() for param in pair}
         check_biases({names[id(t)]: names[id(b)] for t, b in self._bias_of.items()}, params)
+
+    def _check_shard(self, name: str, param: Any) -> None:
+        first = 0, -param.ndim
+        if not is_dtensor(param) or any(
+            getattr(p, "dim", 0) not in first for p in param.placements
+        ):
+            raise InvalidArgumentError(f"RowAdagrad needs whole rows, but {name!r} has them split")
 
     def _check_group(self, group: Group) -> None:
         super()._check_group(group)
@@ -90,18 +104,24 @@ class RowAdagrad(FirstOrder):
 
     def _plan(self, batch: Batch, pending: Pending) -> list[Update]:
         settings, updates = _settings(batch.group), []
-        entries = unaliased(self._named_gradients(batch), batch.params)
+        entries = unaliased(self._named_gradients(batch), locals_of(batch.params))
         tables = list(dict.fromkeys(self._table_of.get(param, param) for param in batch.params))
         records = self._fitted_records(batch.group, tables, pending)
         for table, record in zip(tables, records, strict=True):
-            rows = RowTable(self._names[id(table)], table, **record, decays=table.ndim > 1)
+            rows = RowTable(
+                self._names[id(table)], local_of(table), **record, decays=table.ndim > 1
+            )
             if (bias := self._bias_of.get(table)) is not None:
-                rows.bias_name, rows.bias = self._names[id(bias)], bias
+                rows.bias_name, rows.bias = self._names[id(bias)], local_of(bias)
             if self._stochastic:
                 rows.streams = self._streams[id(table)], self._streams.get(id(bias), 0)
             bias_grad = entries.get(rows.bias_name) if rows.bias_name else None
             updates.append(rows.plan(entries.get(rows.name), bias_grad, settings))
         return updates
+
+
+def _placing(param: Any) -> Any:
+    return (param.device_mesh, param.placements) if is_dtensor(param) else None
 
 
 def _settings(group: Group) -> RowSettings:

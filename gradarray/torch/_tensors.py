@@ -1,6 +1,6 @@
 """Which tensors can be served, and what errors call them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from .._arrays import FLOATS, dtype_name
 from .._arrays.memory import check_writable
 from .._arrays.torch import is_plain
+from .._containers.shards import is_dtensor
 from .._errors import InvalidArgumentError
 
 Group: TypeAlias = dict[str, Any]
@@ -25,6 +26,25 @@ def names_by_id(groups: list[Group]) -> dict[int, str]:
             place = f"group {number}, parameter {index}"
             names.setdefault(id(param), f"{given[index]} ({place})" if index in given else place)
     return names
+
+
+def params_in(groups: Iterable[Group]) -> list[Tensor]:
+    return [param for group in groups for param in group["params"]]
+
+
+def dtensors_among(params: list[Tensor]) -> list[Tensor]:
+    # Each type is looked at once, which counts for many small tensors.
+    return [] if all(map(is_plain, set(map(type, params)))) else list(filter(is_dtensor, params))
+
+
+def local_of(value: Any) -> Any:
+    """What the core works on: of a `DTensor` this rank's part, and anything else as it is."""
+    return value._local_tensor if is_dtensor(value) else value
+
+
+def locals_of(alike: list[Any]) -> list[Any]:
+    """`local_of` each, for tensors that are all plain or all `DTensor`s."""
+    return [tensor._local_tensor for tensor in alike] if alike and is_dtensor(alike[0]) else alike
 
 
 def check_plain(label: str, tensor: Any) -> None:

@@ -1,5 +1,7 @@
 """The optimizers whose rule needs a whole parameter at once."""
 
+from typing import Any
+
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
@@ -58,6 +60,7 @@ class Adafactor(WithTensorRule):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
 
@@ -83,5 +86,6 @@ class Muon(WithTensorRule):
         max_norm: float | None = None,
         stochastic_rounding: bool = False,
         seed: int = 0,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(**arguments(locals()))
