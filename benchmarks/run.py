@@ -22,6 +22,7 @@ RUNS = [
     *((PYTHON, name) for name in ("sparse_step", "dense_step", "optimizers", "torch_adapter")),
     *((PYTHON, name) for name in ("lbfgs", "autodiff", "models", "recommenders", "word2vec")),
     *((PYTHON, name) for name in ("transforms", "least_squares", "wire", "import_time")),
+    (PYTHON, "checkpoints"),
     (MPI, "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "fsdp"),

@@ -60,6 +60,7 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import vmap as vmap
     from ._checkpoint import load as load
     from ._checkpoint import save as save
+    from ._checkpoint import warm_start as warm_start
     from ._jit.function import jit as jit
     from ._optim.adadelta import Adadelta as Adadelta
     from ._optim.adafactor import Adafactor as Adafactor
@@ -95,7 +96,7 @@ else:
             gelu grad hessian jacobian jvp log_softmax logsumexp relu remat sigmoid softmax
             softplus vmap
             stop_gradient value_and_grad vjp""",
-        "_checkpoint": "load save",
+        "_checkpoint": "load save warm_start",
         "_jit.function": "jit",
         "_optim.adadelta": "Adadelta",
         "_optim.adafactor": "Adafactor",

@@ -1,21 +1,25 @@
-"""Saving and restoring a run. docs/checkpoints.md describes the file."""
+"""Saving and restoring a run. docs/checkpoints.md describes the files."""
 
+import contextlib
 import json
 import os
-import re
-from collections.abc import Callable, Mapping
+import warnings
+import zlib
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
-from .._arrays import HALVES, ITEMSIZES, Array, dtype_name, find_library, library_of
 from .._containers.gradients import Gradients
-from .._containers.parameters import Parameters, as_parameters
-from .._containers.state import State, Stateful, commit
-from .._containers.tree import Tree
-from .._errors import CheckpointError, InvalidArgumentError
-from . import container
-from .atomic import replacing
-from .sections import gradients_state, oldest_version, params_state, plan_gradients, plan_params
+from .._containers.parameters import Parameters, as_parameters, listing
+from .._containers.state import State, Stateful, check_keys
+from .._containers.tree import Tree, settle
+from .._errors import InvalidArgumentError
+from .container import Handles, streamed
+from .contents import extra_json, outline_of
+from .placement import Placed, Ranks, mark_shards, place_of
+from .reading import arrays_in, extra_of
+from .restoring import Plans, Restore, local_params, local_state, plan_parameters
+from .sections import gradients_state, oldest_version, params_state, plan_gradients
+from .warm import WarmStart, start_warm
+from .writing import Draft, write
 
 if TYPE_CHECKING:
     from .._optim.base import Optimizer
@@ -31,10 +35,12 @@ def save(
     gradients: Gradients | Tree = None,
     scaler: "LossScaler | None" = None,
     extra: Any = None,
+    base: str | os.PathLike[str] | None = None,
 ) -> None:
     """Write one safetensors file with a format version and a checksum.
 
-    The file appears whole or not at all: if this is interrupted, an earlier one stays as it was.
+    With sharded parameters, every rank must call it, and `path` is a folder of such files. Either
+    appears whole or not at all: if this is interrupted, an earlier one stays as it was.
 
     Args:
         params: The parameters, frozen ones included. They are not part of `optimizer`'s state.
@@ -42,19 +48,62 @@ def save(
         gradients: Gradients that are being accumulated.
         scaler: A `LossScaler`.
         extra: JSON data, such as the epoch, for `load` to return. A 0-d array counts as a number.
+        base: An earlier checkpoint. Only the rows that differ from it are written, so it must be
+            kept. If it is itself based on `path`, it is first rewritten to do without that.
     """
-    _check_path(path)
-    sections: State = {}
-    if params is not None:
-        sections["params"] = params_state(as_parameters(params))
-    for name, owner in _stateful(optimizer, scaler).items():
-        sections[name] = owner._live_state()
-    if gradients is not None:
-        sections["gradients"] = gradients_state(Gradients(gradients))
-    arrays: dict[str, Array] = {}
-    metadata = {"contents": json.dumps(_outline(sections, "", arrays)), "extra": _json(extra)}
-    with replacing(path) as file:
-        container.write(file, arrays, metadata, oldest_version(sections))
+    params = settle(params)
+    ranks = Ranks(params, optimizer)
+
+    def gather() -> tuple[tuple[str, str | None, Draft], dict[str, Any]]:
+        paths = _name("path", path), None if base is None else _name("base", base)
+        owners, sections = _stateful(optimizer, scaler), {}
+        _check_gradients(gradients, ranks)
+        local = None if params is None else as_parameters(params)._local()
+        if local is not None:
+            sections["params"] = params_state(local)
+        for name, owner in owners.items():
+            sections[name] = owner._live_state()
+        if gradients is not None:
+            sections["gradients"] = gradients_state(Gradients(gradients))
+        held = {} if optimizer is None else optimizer._held_shards()
+        mark_shards(sections, {} if local is None else local._shards, held)
+        draft, facts = _draft(sections, extra_json(extra), ranks)
+        facts |= {"the folder's name": os.path.basename(os.path.abspath(paths[0]))}
+        return (*paths, draft), {**facts, "base": base is None}
+
+    target, earlier, draft = ranks.agree(gather)
+    _, extras = ranks.together(lambda: (None, draft.metadata["extra"]))
+    if len(set(extras)) > 1:
+        draft.metadata["extra_by_rank"] = json.dumps(extras)
+    write(target, draft, earlier, ranks)
+
+
+def _draft(sections: State, extra: str, ranks: Ranks) -> tuple[Draft, dict[str, Any]]:
+    """This rank's files, and the facts on which all ranks must agree."""
+    arrays: dict[str, Any] = {}
+    outline = outline_of(sections, "", arrays)
+    main: dict[str, Placed] = {}
+    own: dict[str, Placed] = {}
+    facts: dict[str, Any] = {}
+    for key, array in arrays.items():
+        if isinstance(array, Placed):
+            if array.array is not None:
+                own[key] = array
+            if key.startswith("params/"):
+                facts[f"the shape of {key!r}"] = array.place.shape
+            continue
+        main[key] = Placed(array, place_of(array, None))
+        if ranks.size > 1:
+            (shape, dtype, pieces), checksum = streamed(array), 0
+            for values in pieces():
+                checksum = zlib.crc32(values.tobytes(), checksum)
+            facts[f"{key!r}, which is not sharded,"] = shape, dtype, checksum
+    facts["the names, step counts, seeds and loss scale"] = outline
+    files: dict[int | None, dict[str, Placed]] = {} if ranks.rank else {None: main}
+    if ranks.engine is not None:
+        files[ranks.rank] = own
+    metadata = {"contents": json.dumps(outline), "extra": extra}
+    return Draft(metadata, files, ranks.engine is not None, oldest_version(sections)), facts
 
 
 def load(
@@ -65,76 +114,107 @@ def load(
     gradients: Gradients | None = None,
     scaler: "LossScaler | None" = None,
 ) -> Any:
-    """Restore what is given, in place, from a file that `save` wrote, and return its `extra`.
+    """Restore what is given, in place, from what `save` wrote, and return its `extra`.
 
     Arrays keep their library, device and layout, whichever wrote the file. For immutable arrays
     (JAX), pass `params=optimizer.params` with the optimizer, and read `optimizer.params` after.
+    With sharded parameters, every rank must call it. They may have been split otherwise, or not
+    at all, when they were saved.
 
     Raises:
-        CheckpointError: The file is damaged, is of a newer format, or does not fit what is
-            given. Nothing has changed.
+        CheckpointError: The checkpoint or one of its bases is damaged, is of a newer format, or
+            does not fit what is given. Nothing has changed.
     """
-    _check_path(path)
-    owners = _stateful(optimizer, scaler)
-    targets = None if params is None else as_parameters(params)
-    if not (gradients is None or isinstance(gradients, Gradients)):
-        raise InvalidArgumentError(
-            f"gradients must be a Gradients to load into, got {type(gradients).__name__}"
-        )
-    with open(path, "rb") as file:
-        try:
-            arrays, metadata = container.read(file)
-            sections, extra = _filled(json.loads(metadata["contents"]), arrays), metadata["extra"]
-            extra = json.loads(extra)
-            plans = _plans(sections, targets, owners, gradients)
-        except CheckpointError as error:
-            raise CheckpointError(f"cannot load {os.fspath(path)!r}: {error}") from None
-        except (AttributeError, KeyError, RecursionError, TypeError, json.JSONDecodeError) as error:
-            raise CheckpointError(
-                f"cannot load {os.fspath(path)!r}: its contents are malformed ({error!r})"
-            ) from error
-        commit("load", plans)
-    return extra
+    params = settle(params)
+    ranks = Ranks(params, optimizer)
 
-
-def _plans(
-    sections: State,
-    params: Parameters | None,
-    owners: Mapping[str, Stateful],
-    gradients: Gradients | None,
-) -> list[Callable[[], None]]:
-    def section(name: str) -> Any:
-        if name not in sections:
-            raise CheckpointError(
-                f"it holds no {name}; it has {', '.join(sections) or 'only extra'}"
+    def check() -> tuple[tuple[str, Parameters | None, dict[str, Stateful]], None]:
+        name, owners = _name("path", path), _stateful(optimizer, scaler)
+        targets = None if params is None else as_parameters(params)._local()
+        _check_gradients(gradients, ranks)
+        if not (gradients is None or isinstance(gradients, Gradients)):
+            raise InvalidArgumentError(
+                f"gradients must be a Gradients to load into, got {type(gradients).__name__}"
             )
-        return sections[name]
+        return (name, targets, owners), None
 
-    optimizer = owners.get("optimizer")
-    held = optimizer._held_params() if optimizer is not None else {}
-    plans = [owner._plan_restore(section(name)) for name, owner in owners.items()]
-    if params is not None:
-        for name, array in params.items():
-            if not library_of(array).mutable and name not in held:
-                raise InvalidArgumentError(
-                    f"{name!r} is immutable, so it cannot be loaded in place; pass an optimizer "
-                    "that holds it too, and read optimizer.params afterwards"
-                )
-        fill = plan_params(params, section("params"))
+    def plan() -> tuple[Plans, Any]:
+        saved = {name: restore.section(name) for name in owners}
+        if optimizer is not None:
+            saved["optimizer"] = local_state(saved["optimizer"], optimizer)
+        if targets is not None:
+            saved["params"] = local_params(restore.section("params"), targets)
+        if gradients is not None:
+            saved["gradients"] = restore.section("gradients")
+        restore.chain.verify(ranks, arrays_in(saved))
+        plans = [owner._plan_restore(saved[name]) for name, owner in owners.items()]
+        if targets is not None:
+            check_keys("the saved set of parameters", saved["params"], targets)
+            plans.append(plan_parameters(targets, saved["params"], optimizer))
+        if gradients is not None:
+            held = {} if optimizer is None else optimizer._held_params()
+            plans.append(plan_gradients(gradients, saved["gradients"], targets or held))
+        return plans, extra_of(restore.chain.links[0], ranks)
 
-        def restore_params() -> None:
-            if (replaced := fill()) and optimizer is not None:
-                optimizer._adopt_params(replaced)
-
-        plans.append(restore_params)
-    if gradients is not None:
-        plans.append(plan_gradients(gradients, section("gradients"), params or held))
-    return plans
+    (source, targets, owners), _ = ranks.together(check)
+    with contextlib.closing(Handles()) as handles:
+        restore = Restore(source, ranks, handles)
+        return restore.commit(plan)
 
 
-def _check_path(path: object) -> None:
+def warm_start(
+    path: str | os.PathLike[str],
+    params: Parameters | Tree,
+    optimizer: "Optimizer | LBFGS | None" = None,
+) -> WarmStart:
+    """Load what fits from the checkpoint of a model that has since changed, and leave the rest.
+
+    A saved array fits the parameter of its name if it has the same shape, or fewer rows, and the
+    same dtype, or another float dtype. With sharded parameters, every rank must call it.
+
+    Args:
+        optimizer: It takes the saved state of the parameters that are loaded, and warns of any
+            whose state does not fit.
+
+    Returns:
+        A named tuple of the names `loaded`, `missing` from the checkpoint, and `unused` in it.
+        A name whose saved array does not fit is both missing and unused.
+
+    Raises:
+        CheckpointError: The checkpoint is damaged, or a value is too large for its new dtype.
+            Nothing has changed.
+    """
+    params = settle(params)
+    ranks = Ranks(params, optimizer)
+
+    def check() -> tuple[tuple[str, Parameters], None]:
+        _stateful(optimizer, None)
+        return (_name("path", path), as_parameters(params)._local()), None
+
+    (source, targets), _ = ranks.together(check)
+    with contextlib.closing(Handles()) as handles:
+        result, stateless = start_warm(Restore(source, ranks, handles), targets, optimizer)
+    if stateless:
+        warnings.warn(
+            f"{source!r} holds no optimizer state that fits {listing(stateless)}; the values "
+            "were loaded, and the state was left as it is",
+            stacklevel=2,
+        )
+    return result
+
+
+def _name(argument: str, path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
-        raise InvalidArgumentError(f"path must be a file's name, got {type(path).__name__}")
+        raise InvalidArgumentError(f"{argument} must be a file's name, got {type(path).__name__}")
+    return os.fsdecode(path)
+
+
+def _check_gradients(gradients: Any, ranks: Ranks) -> None:
+    if gradients is not None and ranks.engine is not None:
+        raise InvalidArgumentError(
+            "gradients differ from rank to rank, so they cannot be in a checkpoint with sharded "
+            "parameters; save between steps, or save each rank's gradients to a file of its own"
+        )
 
 
 def _stateful(optimizer: Any, scaler: Any) -> dict[str, Stateful]:
@@ -146,62 +226,3 @@ def _stateful(optimizer: Any, scaler: Any) -> dict[str, Stateful]:
                 f"{type(owner).__name__}; a torch.optim-style optimizer is saved with torch.save"
             )
     return owners
-
-
-def _outline(state: State, prefix: str, arrays: dict[str, Array]) -> State:
-    """The state as JSON data: each array moves to `arrays`, and leaves `[its key]` behind."""
-    outline: State = {}
-    for name, value in state.items():
-        key = prefix + _escaped(name)
-        if isinstance(value, dict):
-            outline[name] = _outline(value, key + "/", arrays)
-        elif find_library(value) is None:
-            outline[name] = value
-        else:
-            outline[name], arrays[key] = [key], value
-    return outline
-
-
-def _escaped(name: str) -> str:
-    """A name as part of a tensor's key. safetensors refuses a key that is not valid Unicode."""
-    if re.search(r"[\ud800-\udbff][\udc00-\udfff]", name):
-        raise InvalidArgumentError(
-            f"the name {name!r} holds both halves of a surrogate pair, which JSON would read back "
-            "as one character; rename it"
-        )
-    return re.sub(r"[%/\ud800-\udfff]", lambda c: quote(c[0], "", errors="surrogatepass"), name)
-
-
-def _filled(outline: Any, arrays: Mapping[str, Any]) -> Any:
-    if isinstance(outline, dict):
-        return {name: _filled(value, arrays) for name, value in outline.items()}
-    return arrays[outline[0]] if isinstance(outline, list) and outline else outline
-
-
-def _json(extra: Any) -> str:
-    try:
-        text = json.dumps(extra, default=_as_number)
-        _check_keys_are_text(extra)
-    except (RecursionError, TypeError, ValueError) as error:
-        raise InvalidArgumentError(f"extra must be JSON data: {error}") from None
-    return text
-
-
-def _as_number(value: Any) -> Any:
-    library = find_library(value)
-    if library is None or value.ndim or dtype_name(value) not in ITEMSIZES:
-        raise TypeError(f"got {type(value).__name__}")
-    is_half = dtype_name(value) in HALVES
-    return library.to_host(library.widen(value) if is_half else value).tolist()
-
-
-def _check_keys_are_text(value: Any) -> None:
-    # json would turn the key 1 into "1" without a word.
-    if isinstance(value, dict):
-        for key in value:
-            if not isinstance(key, str):
-                raise TypeError(f"keys must be strings, got {key!r}")
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        for item in value:
-            _check_keys_are_text(item)

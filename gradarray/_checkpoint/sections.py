@@ -15,7 +15,6 @@ from .._containers.sparse import SparseRows
 from .._containers.state import (
     State,
     StoredArray,
-    check_keys,
     check_source,
     copy_into,
     host_pieces,
@@ -49,20 +48,17 @@ def params_state(params: Parameters) -> State:
     return {name: array if first[name] == name else first[name] for name, array in params.items()}
 
 
-def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]]:
-    """Check, and return a function that fills the parameters and returns the new arrays."""
-    check_keys("the saved set of parameters", state, params)
-    sources = {
-        name: state[saved] if isinstance(saved, str) else saved for name, saved in state.items()
-    }
-    for name, array in params.items():
-        check_source(f"parameter {name!r}", sources[name], array.shape, dtype_name(array))
+def plan_params(params: Parameters, sources: Mapping[str, Any]) -> Callable[[], dict[str, Array]]:
+    """Check, and return a function that fills the named parameters and returns the new arrays."""
+    for name, source in sources.items():
+        check_source(f"parameter {name!r}", source, params[name].shape, dtype_name(params[name]))
         first = params._first_name[name]
-        if sources[name] is not sources[first]:
+        if source is not sources[first]:
             raise CheckpointError(f"{first!r} and {name!r} are tied here, but were saved apart")
+    distinct = {name: array for name, array in params._distinct().items() if name in sources}
     targets = {}
     # Each alone, since arrays may overlap if their saved values agree.
-    for name, array in params._distinct().items():
+    for name, array in distinct.items():
         try:
             check_writable({name: array}, {})
             targets[name] = array
@@ -70,7 +66,7 @@ def plan_params(params: Parameters, state: Any) -> Callable[[], dict[str, Array]
             # A frozen table that is mapped read-only, say, needs no restoring.
             if name in params._trainable or not _holds(array, sources[name]):
                 raise
-    layouts = layouts_of(params._distinct())
+    layouts = layouts_of(distinct)
     for group in entangled_groups(layouts):
         if any(overlapping_pairs(group, targets)):
             _check_agreement(group, sources)

@@ -209,8 +209,8 @@ def test_every_truncation_and_flipped_byte_is_caught(path):
 
 
 def test_newer_and_foreign_files_are_named_as_such(path):
-    safetensors.numpy.save_file({"x": np.ones(1)}, path, {"gradarray": "3"})
-    with pytest.raises(ga.CheckpointError, match=r"version 3.*newer"):
+    safetensors.numpy.save_file({"x": np.ones(1)}, path, {"gradarray": "4"})
+    with pytest.raises(ga.CheckpointError, match=r"version 4.*newer"):
         ga.load(path)
     safetensors.numpy.save_file({"x": np.ones(1)}, path)
     with pytest.raises(ga.CheckpointError, match="not a gradarray checkpoint"):
