@@ -145,3 +145,11 @@ def test_an_error_at_a_point_that_only_a_check_visits():
     result = ga.minimize(fun, [1.0], jac=True)
     assert (result.success, len(refused)) == (True, 1)
     assert result.x == pytest.approx([1e5])
+
+
+def test_a_start_whose_loss_is_subnormal_is_a_minimum():
+    # Depending on its last bits, a run on the helical valley ends here and not at exactly 0.
+    (helix,) = (problem for problem in problems.classics() if problem.name == "helical valley")
+    result = ga.minimize(helix.fun, np.array([1, 7.112828e-161, 7.112828e-161]), jac=True)
+    assert result.success
+    assert result.fun < 1e-300

@@ -103,7 +103,8 @@ class Descent:
         """The largest decrease in the loss that `tol` or rounding makes not worth having."""
         it = self.iterate
         share = max(math.sqrt(it.eps), self.limits.tol)
-        return share * abs(it.loss) + 4 * it.eps * self.sensitivity
+        # Below the smallest normal number, rounding is no longer in proportion to the loss.
+        return share * abs(it.loss) + 4 * it.eps * self.sensitivity + float(self.finfo.tiny)
 
     def _cycle(self, scaled: bool) -> Stop:
         it, history, limits = self.iterate, self.iterate.history, self.limits
