@@ -68,6 +68,12 @@ def bytes_sent(engine, step):
     return sum(sent)
 
 
+def formula(ranks, batch):
+    """That of docs/scaling.md, for two lookups in one float32 table."""
+    distinct = [np.unique(ids).size for ids in (*batch[:2], np.hstack(batch[:2]))]
+    return round((ranks - 1) / ranks * sum(distinct) * (8 + 4 * WIDTH) + (ranks - 1) * 40)
+
+
 def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
@@ -75,15 +81,13 @@ def peak_megabytes():
 def main():
     group, rank, barrier, *_ = connect()
     engine, sharded = engine_for(group), {}
-    say = print if rank == 0 else lambda *_, **__: None
+    say = print if rank == 0 else lambda _: None
     before = peak_megabytes()
     for height in HEIGHTS:
         table = ShardedTable(rows(len(range(rank, height, engine.size))), height, group)
         sharded[height], batch = trainer(table, group), next(batches(rank, height, False))
         sent = bytes_sent(engine, lambda: sharded[height](batch))  # noqa: B023
-        foreign = [np.unique(ids[ids % engine.size != rank]).size for ids in batch[:2]]
-        say(f"{height:,} rows: {sent:,} bytes sent; the formula gives about", end=" ")
-        say(f"{sum(foreign) * (16 + 8 * WIDTH):,}")
+        say(f"{height:,} rows: {sent:,} bytes sent; by the formula {formula(engine.size, batch):,}")
     share = sum(HEIGHTS) / engine.size * (WIDTH + 1) * 4 / 1e6
     say(f"peak memory grew by {peak_megabytes() - before:.0f} MB for shards of {share:.0f} MB")
 
@@ -94,7 +98,7 @@ def main():
         if group is None and importlib.util.find_spec("torchrec"):
             from torchrec_peer import torchrec_trainer
 
-            contenders[height, "TorchRec"] = torchrec_trainer(height, WIDTH)
+            contenders[height, "TorchRec"] = torchrec_trainer(height, WIDTH, CANDIDATES)
     for skewed in False, True:
 
         def turn(step, source):
@@ -106,7 +110,9 @@ def main():
         }
         seconds = medians(steps, before=barrier)
         if rank == 0:
-            report(f"{'MPI' if group else 'gloo'}, {'skewed' if skewed else 'uniform'} ids", seconds)
+            report(
+                f"{'MPI' if group else 'gloo'}, {'skewed' if skewed else 'uniform'} ids", seconds
+            )
 
 
 if __name__ == "__main__":
