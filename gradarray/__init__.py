@@ -50,14 +50,14 @@ if _typing.TYPE_CHECKING:
     from ._autodiff import log_softmax as log_softmax
     from ._autodiff import logsumexp as logsumexp
     from ._autodiff import relu as relu
-    from ._autodiff import remat as remat
     from ._autodiff import sigmoid as sigmoid
     from ._autodiff import softmax as softmax
     from ._autodiff import softplus as softplus
     from ._autodiff import stop_gradient as stop_gradient
     from ._autodiff import value_and_grad as value_and_grad
     from ._autodiff import vjp as vjp
-    from ._autodiff import vmap as vmap
+    from ._autodiff.remat import remat as remat
+    from ._autodiff.vmap import vmap as vmap
     from ._checkpoint import load as load
     from ._checkpoint import save as save
     from ._checkpoint import warm_start as warm_start
@@ -88,14 +88,12 @@ if _typing.TYPE_CHECKING:
     from ._solvers import StopReason as StopReason
     from ._solvers import least_squares as least_squares
     from ._solvers import minimize as minimize
-    from ._solvers import standard_errors as standard_errors
+    from ._solvers.standard_errors import standard_errors as standard_errors
 else:
     _LAZY = {
         "_autodiff": """Tape array_namespace check_grads cross_entropy custom_vjp embedding
-            embedding_bag embedding_dot
-            gelu grad hessian jacobian jvp log_softmax logsumexp relu remat sigmoid softmax
-            softplus vmap
-            stop_gradient value_and_grad vjp""",
+            embedding_bag embedding_dot gelu grad hessian jacobian jvp log_softmax logsumexp relu
+            remat sigmoid softmax softplus stop_gradient value_and_grad vjp vmap""",
         "_checkpoint": "load save warm_start",
         "_jit.function": "jit",
         "_optim.adadelta": "Adadelta",
