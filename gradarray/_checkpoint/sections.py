@@ -11,6 +11,7 @@ from .._arrays.overlaps import entangled_groups, overlapping_pairs
 from .._containers.entries import Entry, check_entry, label_for, values_of
 from .._containers.gradients import Gradients
 from .._containers.parameters import Parameters, listing
+from .._containers.shards import is_dtensor
 from .._containers.sparse import SparseRows
 from .._containers.state import (
     State,
@@ -107,6 +108,10 @@ def _check_agreement(group: Mapping[str, Layout], sources: Mapping[str, StoredAr
 def gradients_state(gradients: Gradients) -> State:
     state: State = {}
     for name, entry in gradients.items():
+        if is_dtensor(entry):
+            raise InvalidArgumentError(
+                f"{label_for(name)} is sharded, which a checkpoint cannot hold; save between steps"
+            )
         check_entry(name, entry)
         state[name] = entry
         if isinstance(entry, SparseRows):

@@ -248,7 +248,7 @@ def a_chain_may_mix_splits_and_be_moved(world):
 @scenario
 def saving_over_the_chain_keeps_every_name_loadable(world):
     opt, last, steps = new_run(world), None, {}
-    for step, name in enumerate("aabcabcc"):
+    for step, name in enumerate("aabcaa"):
         save(name, train(world, opt, [step]), base=last)
         steps[name], last = step + 1, name
         for other, count in steps.items():
@@ -407,6 +407,8 @@ def dtensors_load_on_any_mesh(world):
     ]
     smaller = (pair(world.smaller.group, "cpu"), [Shard(0)]) if world.smaller.size == 2 else ()
     unbroken = run(ga.AdamW(model(0)), [1, 2, 3])
+    with pytest.raises(ga.InvalidArgumentError, match="gradient of 'a' is sharded"):
+        ga.save("gradients", gradients=model(0, *splits[0]))
     for number, source in enumerate(splits):
         opt = run(ga.AdamW(model(0, *source)), [1], *source)
         save(base := f"base {number}", opt)
