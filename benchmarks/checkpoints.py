@@ -8,6 +8,7 @@ cache, as it is after a recent save on a machine with memory to spare.
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,9 @@ def compare(folder: Path, size: int, width: int, with_state: bool) -> None:
         "full": lambda: ga.save(full, **run),
         "base=": lambda: ga.save(changes, **run, base=base),
     }
-    report(f"save {title}", medians(saves, rounds=3, calls=1))
+    # Freeing the previous file's blocks is no part of a save.
+    clear = {"full": partial(full.unlink, True), "base=": partial(changes.unlink, True)}
+    report(f"save {title}", medians(saves, rounds=3, calls=1, before=clear))
     written = changes.stat().st_size
     print(f"  base= wrote {written:,} bytes, {written / size:.2%} of the table")
     loads = {"full": lambda: ga.load(full, **run), "base=": lambda: ga.load(changes, **run)}

@@ -40,7 +40,9 @@ def place_of(array: Array, shard: Shard | None, is_scales: bool = False) -> Plac
         return Place(shape, whole(shape))
     region = tuple(range(size)[cut] for size, cut in zip(shard.shape, shard.region, strict=True))
     if not is_scales:
-        return Place(shard.shape[: len(shape)], region[: len(shape)])
+        # State may have one value a row. An empty shard of a DTensor may have any shape.
+        axes = slice(None if shape == tuple(shard.local.shape) else len(shape))
+        return Place(shard.shape[axes], region[axes])
     if region == whole(shard.shape):
         return Place(shape, whole(shape))
     if region[1:] == whole(shard.shape[1:]) and not blocks_cross_rows(shard.shape):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
-from .._arrays import library_of
+from .._arrays import Array, library_of
 from .._containers.parameters import Parameters
 from .._containers.state import State, Stateful, commit
 from .._errors import CheckpointError, InvalidArgumentError
@@ -12,6 +12,7 @@ from .container import Handles
 from .contents import filled
 from .placement import Place, Ranks, place_of, state_places
 from .reading import Assembled, Chain, explained
+from .regions import InMemory, Source
 from .sections import plan_params
 
 T = TypeVar("T")
@@ -84,7 +85,7 @@ def local_params(saved: State, params: Parameters) -> State:
         if name in params._shards:
             place = place_of(params[name], params._shards[name])
             if (array, place) not in windows:
-                windows[array, place] = _window(f"parameter {name!r}", array, place)
+                windows[array, place] = _window(f"parameter {name!r}", array, place, params[name])
             array = windows[array, place]
         sources[name] = array
     return sources
@@ -111,7 +112,7 @@ def local_state(saved: State, optimizer: Stateful) -> State:
                     "ga.warm_start loads all the rest"
                 )
             else:
-                record[slot] = _window(label, array, place) if name in shards else array
+                record[slot] = _window(label, array, place, own[slot]) if name in shards else array
     return {**saved, "state": records}
 
 
@@ -121,7 +122,7 @@ def of_shard(saved: Any, place: Place) -> Any:
     return by_suffix.get(place.suffix)
 
 
-def _window(label: str, saved: Assembled, place: Place) -> Assembled:
+def _window(label: str, saved: Assembled, place: Place, own: Array) -> Source:
     if saved.shape != place.shape:
         raise CheckpointError(f"{label} must have shape {place.shape}, got {saved.shape}")
-    return saved.window(place.region)
+    return InMemory(own) if 0 in own.shape else saved.window(place.region)

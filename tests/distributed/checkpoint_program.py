@@ -382,7 +382,7 @@ def dtensors_load_on_any_mesh(world):
         return
     import torch
     from torch.distributed.device_mesh import DeviceMesh
-    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+    from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
     def placed(whole, mesh, placements):
         return distribute_tensor(whole, mesh, placements, src_data_rank=None) if mesh else whole
@@ -409,6 +409,13 @@ def dtensors_load_on_any_mesh(world):
     unbroken = run(ga.AdamW(model(0)), [1, 2, 3])
     with pytest.raises(ga.InvalidArgumentError, match="gradient of 'a' is sharded"):
         ga.save("gradients", gradients=model(0, *splits[0]))
+    # torch lets an empty shard have any shape.
+    local = torch.empty(0) if world.last else torch.ones(1, 4)
+    opt = ga.AdamW(DTensor.from_local(local, *splits[0], shape=(2, 4), stride=(4, 1)))
+    save("empty", opt)
+    local.zero_()
+    loaded("empty", opt)
+    assert local.all()
     for number, source in enumerate(splits):
         opt = run(ga.AdamW(model(0, *source)), [1], *source)
         save(base := f"base {number}", opt)
