@@ -140,7 +140,7 @@ def _place(operation: Operation, stages: list[Stage], after: int) -> Stage:
     candidates, new_position = stages[max(after, first_open) :], max(after + 1, first_open)
     if operation.detail is None and operation.name not in SCATTERS:
         first = (operation.results or operation.operands)[0]
-        is_large = first.size >= SMALLEST_TILED
+        is_large = first.size >= SMALLEST_TILED or _has_many_short_rows(operation)
         if is_large and is_matrix_product(operation):
             is_large = first.buffer.size >= 2 * SMALLEST_TILED or first.size >= _SMALLEST_PRODUCT
         tiled = [s for s in candidates if s.rows and (is_large or s.position == after)]
@@ -161,6 +161,12 @@ def _place(operation: Operation, stages: list[Stage], after: int) -> Stage:
     stage = serial or _inserted(stages, new_position, Stage(0))
     stage.steps.append(Step(operation, -1))
     return stage
+
+
+def _has_many_short_rows(operation: Operation) -> bool:
+    """Only in tiles can loops run along the rows, which pays even for small arrays."""
+    shape = (operation.results or operation.operands)[0].shape
+    return len(shape) == 2 and shape[0] >= 256 and 1 < shape[1] < 8 and operation.name != "dot"
 
 
 def _inserted(stages: list[Stage], position: int, stage: Stage) -> Stage:

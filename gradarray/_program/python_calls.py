@@ -82,8 +82,7 @@ class PythonCall(NamedTuple):
         operands += [held[key] if key < 0 else inputs[key] for key in self.held]
         args, kwargs = filled(self.arguments, operands)
         try:
-            with np.errstate(all="ignore"):
-                found = leaves(self.function(*args, **kwargs))
+            found = leaves(_quietly(self.function, args, kwargs))
         except Exception:
             # The plain function runs next, and raises it in its own words.
             return False
@@ -100,6 +99,12 @@ class PythonCall(NamedTuple):
             ):
                 return False
         return True
+
+
+# As a decorator, `errstate` costs half as much as in a `with` statement.
+@np.errstate(all="ignore")
+def _quietly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return function(*args, **kwargs)
 
 
 def record_callback(
