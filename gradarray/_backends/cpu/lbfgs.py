@@ -2,11 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ..._arrays import Array
 from ..._ext import load_kernels
-from ..portable.lbfgs import Box, PortableVectors
+from ..portable.lbfgs import PortableVectors
 
 if TYPE_CHECKING:
     from ..._ext.kernels import lbfgs_history, lbfgs_steps
@@ -15,6 +13,10 @@ else:
 
 
 class CpuVectors(PortableVectors):
+    direction = staticmethod(lbfgs_history.direction)
+    root_sum_of_squares = staticmethod(lbfgs_history.root_sum_of_squares)
+    move = staticmethod(lbfgs_steps.move)
+    difference = staticmethod(lbfgs_steps.difference)
     slope = staticmethod(lbfgs_steps.slope)
     advance = staticmethod(lbfgs_steps.advance)
     find_free = staticmethod(lbfgs_steps.find_free)
@@ -29,43 +31,3 @@ class CpuVectors(PortableVectors):
     def dot(self, first: Array, second: Array) -> float:
         # Not BLAS, whose threads would go on spinning on the cores that the kernels need.
         return lbfgs_steps.slope(first, first, 0.0, None, second)
-
-    def move(self, x: Array, direction: Array, length: float, box: Box | None) -> Array:
-        return lbfgs_steps.move(x, direction, length, box, self.xp.empty_like(x))
-
-    def difference(
-        self,
-        x: Array,
-        step: Array,
-        old_gradient: Array,
-        gradient: Array,
-        gamma: float,
-        diagonal: Array | None,
-        free: Array | None,
-        out: Array | None,
-    ) -> tuple[Array, Array, float, float, float]:
-        out = self.xp.empty_like(x) if out is None else out
-        return lbfgs_steps.difference(x, step, old_gradient, gradient, gamma, diagonal, free, out)
-
-    def direction(
-        self,
-        steps: list[Array],
-        changes: list[Array],
-        products: np.ndarray,
-        stale: int,
-        gradient: Array,
-        gamma: float,
-        diagonal: Array | None,
-        free: Array | None,
-        out: Array | None,
-    ) -> tuple[Array, float, float]:
-        out = self.xp.empty_like(gradient) if out is None else out
-        slope, direction_norm = lbfgs_history.direction(
-            steps, changes, products, stale, gradient, gamma, diagonal, free, out
-        )
-        return out, slope, direction_norm
-
-    def root_sum_of_squares(self, vectors: list[Array], weights: list[float]) -> Array:
-        out = self.xp.empty_like(vectors[0])
-        lbfgs_history.root_sum_of_squares(vectors, weights, out)
-        return out

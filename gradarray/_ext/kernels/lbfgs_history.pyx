@@ -20,6 +20,10 @@ cdef extern from "dots.h" nogil:
     void ga_paired_dots_float(const float** rows, const double** tiles, int64_t count, double* sums)
     void ga_paired_dots_double(const double** rows, const double** tiles, int64_t count, double* sums)
 
+cdef enum:
+    # A sweep takes one group of rows after another, and memory is fastest in long runs.
+    RUN = 4 * TILE
+
 cdef enum Sweep:
     PRODUCTS
     MIDDLE
@@ -30,8 +34,8 @@ cdef enum Sweep:
 cdef struct Job:
     Space space
     Sweep sweep
-    const View* steps
-    const View* changes
+    char** steps
+    char** changes
     int64_t pairs
     int64_t stale  # how many of the newest y's lack their products
     char* gradient
@@ -45,12 +49,12 @@ cdef struct Job:
 
 
 cdef inline void take_group(
-    const real** group, const View* rows, int64_t first, int64_t pairs, int64_t start
+    const real** group, char** rows, int64_t first, int64_t pairs, int64_t start
 ) noexcept nogil:
     # A short group repeats its last row, so that every row goes through the same arithmetic.
     cdef int64_t k
     for k in range(GA_GROUP):
-        group[k] = <real*>rows[min(first + k, pairs - 1)].data + start
+        group[k] = <real*>rows[min(first + k, pairs - 1)] + start
 
 
 cdef inline void take_factors(
@@ -62,7 +66,7 @@ cdef inline void take_factors(
 
 
 cdef inline void add_rows(
-    const real* base, const View* rows, const double* weights, int64_t pairs, int64_t start,
+    const real* base, char** rows, const double* weights, int64_t pairs, int64_t start,
     int64_t count, double* tile,
 ) noexcept nogil:
     """`base` plus the weighted rows."""
@@ -84,7 +88,7 @@ cdef inline void add_rows(
 
 
 cdef inline void add_dots(
-    const View* rows, int64_t pairs, int64_t start, int64_t count, const double* tile, double* sums,
+    char** rows, int64_t pairs, int64_t start, int64_t count, const double* tile, double* sums,
     const double* other_tile, double* other_sums, const real* unused,
 ) noexcept nogil:
     """Add the rows' products with a tile to its sums; so too for another tile, unless NULL."""
@@ -107,8 +111,8 @@ cdef inline void add_dots(
 
 
 cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real* out) noexcept nogil:
-    cdef double tile[TILE]
-    cdef double other[TILE]
+    cdef double tile[RUN]
+    cdef double other[RUN]
     cdef const real* gradient = part(job.gradient, start, out)
     cdef const real* free = part(job.free, start, out)
     cdef const real* values
@@ -121,10 +125,10 @@ cdef void sweep_tile(Job* job, double* sums, int64_t start, int64_t count, real*
         # y that is `row` from the end come `row` places after the gradient's.
         row = 0
         while row <= job.stale:
-            values = gradient if row == 0 else <real*>job.changes[pairs - row].data + start
+            values = gradient if row == 0 else <real*>job.changes[pairs - row] + start
             widen(values, free, count, tile)
             if row < job.stale:
-                widen(<real*>job.changes[pairs - row - 1].data + start, free, count, other)
+                widen(<real*>job.changes[pairs - row - 1] + start, free, count, other)
             add_dots(
                 job.steps, min(pairs, pairs - row + 1), start, count, tile, sums + row * pairs,
                 &other[0] if row < job.stale else <double*>NULL, sums + (row + 1) * pairs, out,
@@ -168,7 +172,7 @@ cdef void sweep_block(void* argument, int64_t block) noexcept nogil:
     cdef int64_t count, start = block * job.space.per_block
     cdef int64_t stop = min(start + job.space.per_block, job.space.size)
     while start < stop:
-        count = min(<int64_t>TILE, stop - start)
+        count = min(<int64_t>RUN, stop - start)
         if job.space.kind == FLOAT64:
             sweep_tile(job, sums, start, count, <double*>job.out + start)
         else:
@@ -215,53 +219,60 @@ cdef void two_loops(Job* job, double* products, int64_t stride) noexcept nogil:
     run(job, DIRECTION, 2)
 
 
-cdef Views rows_of(list vectors, const Space* space):
-    cdef Views rows = Views(vectors, True)
+cdef int find_rows(list vectors, const Space* space, char** rows) except -1:
     cdef Py_ssize_t i
-    if not rows.complete:
-        raise TypeError("the kernels cannot reach these arrays")
-    for i in range(rows.count):
-        checked_data(&rows.items[i], space)
-    return rows
+    for i in range(len(vectors)):
+        rows[i] = data_of(vectors[i], space)
+    return 0
 
 
 def direction(
     list steps, list changes, products, int64_t stale, gradient, double gamma, diagonal, free, out
 ):
-    """Write the direction to `out`, and return its slope and its largest magnitude."""
+    """The direction, in `out` if that is given, with its slope and its largest magnitude."""
     cdef Job job
     cdef View table
-    job.space = space_of(out, 2 * TILE)
-    cdef Views rows = rows_of(steps + changes, &job.space)
+    job.space = space_of(gradient, 2 * TILE)
+    out = new_like(gradient, &job.space) if out is None else out
     job.pairs, job.stale, job.gamma = len(steps), stale, gamma
     view_of(products, &table)
     if not (0 <= stale <= job.pairs == len(changes) and table.kind == FLOAT64 and table.ndim == 2
             and min(table.shape[0], table.shape[1]) >= job.pairs and table.strides[1] == 8):
         raise TypeError("the products do not fit the history")
-    job.steps, job.changes = rows.items, rows.items + job.pairs
     job.gradient, job.out = data_of(gradient, &job.space), data_of(out, &job.space)
     job.diagonal, job.free = data_of(diagonal, &job.space), data_of(free, &job.space)
-    job.weights = zeroed(job.pairs + (job.space.blocks + 1) * (job.pairs * (stale + 1) + 2))
-    job.sums = job.weights + job.pairs
-    with nogil:
-        two_loops(&job, <double*>table.data, table.strides[0] // 8)
-    cdef double slope = job.sums[0], direction_norm = job.sums[1]
-    PyMem_Free(job.weights)
-    return slope, direction_norm
-
-
-def root_sum_of_squares(list vectors, list weights, out):
-    """Write the root of the sum of `(weight * vector) ** 2` to `out`."""
-    cdef Job job
-    job.space = space_of(out, 2 * TILE)
-    cdef Views rows = rows_of(vectors, &job.space)
-    job.steps, job.pairs, job.out = rows.items, rows.count, data_of(out, &job.space)
-    job.gradient = job.free = NULL
-    job.sums = job.weights = zeroed(job.pairs)
+    cdef list rows = steps + changes
+    # One allocation holds the weights, the rows' addresses and the sums.
+    job.weights = zeroed(3 * job.pairs + (job.space.blocks + 1) * (job.pairs * (stale + 1) + 2))
+    job.steps, job.sums = <char**>(job.weights + job.pairs), job.weights + 3 * job.pairs
+    job.changes = job.steps + job.pairs
     try:
-        for row, (_, weight) in enumerate(zip(vectors, weights, strict=True)):
-            job.weights[row] = weight
+        find_rows(rows, &job.space, job.steps)
+        with nogil:
+            two_loops(&job, <double*>table.data, table.strides[0] // 8)
+        return out, job.sums[0], job.sums[1]
+    finally:
+        PyMem_Free(job.weights)
+
+
+def root_sum_of_squares(list vectors, list weights):
+    """The root of the sum of `(weight * vector) ** 2`."""
+    cdef Job job
+    cdef list rows = list(vectors)
+    job.space = space_of(rows[0], 2 * TILE)
+    out = new_like(rows[0], &job.space)
+    job.pairs, job.out = len(rows), data_of(out, &job.space)
+    job.gradient = job.free = NULL
+    job.sums = job.weights = zeroed(2 * job.pairs)
+    job.steps = <char**>(job.weights + job.pairs)
+    try:
+        find_rows(rows, &job.space, job.steps)
+        if len(weights) != job.pairs:
+            raise TypeError("each vector needs one weight")
+        for row in range(job.pairs):
+            job.weights[row] = weights[row]
         with nogil:
             run(&job, SQUARES, 0)
+        return out
     finally:
         PyMem_Free(job.weights)

@@ -4,6 +4,8 @@
 value that holds for every variable.
 """
 
+from gradarray._ext.views cimport try_view
+
 include "vectors.pxi"
 
 cdef enum Operation:
@@ -15,6 +17,8 @@ cdef enum Operation:
     CONFINE
 
 cdef enum:
+    # Short enough that all the vectors of an operation stream from memory together.
+    STRIP = 128
     SUMS = 3
     PEAKS = 2
 
@@ -70,10 +74,10 @@ cdef inline void moved(
 
 
 cdef void run_tile(Job* job, Totals* totals, int64_t start, int64_t count, real* x) noexcept nogil:
-    cdef double tile[TILE]
-    cdef real point[TILE]
-    cdef real lower_buffer[TILE]
-    cdef real upper_buffer[TILE]
+    cdef double tile[STRIP]
+    cdef real point[STRIP]
+    cdef real lower_buffer[STRIP]
+    cdef real upper_buffer[STRIP]
     cdef const real* lower = bound_tile(job.lower, start, count, lower_buffer)
     cdef const real* upper = bound_tile(job.upper, start, count, upper_buffer)
     cdef const real* gradient = part(job.gradient, start, x)
@@ -142,7 +146,7 @@ cdef void run_block(void* argument, int64_t block) noexcept nogil:
     cdef int64_t count, start = block * job.space.per_block
     cdef int64_t stop = min(start + job.space.per_block, job.space.size)
     while start < stop:
-        count = min(<int64_t>TILE, stop - start)
+        count = min(<int64_t>STRIP, stop - start)
         if job.space.kind == FLOAT64:
             run_tile(job, &totals, start, count, <double*>job.x + start)
         else:
@@ -175,8 +179,11 @@ cdef Totals run(
     job.old_gradient = data_of(old_gradient, &job.space)
     job.lower = bound_of(None if box is None else box[0], &job.space)
     job.upper = bound_of(None if box is None else box[1], &job.space)
-    with nogil:
-        run_blocks(run_block, &job, job.space.blocks, job.space.on_tensors)
+    if 0 < job.space.size <= TILE:
+        run_block(&job, 0)
+    else:
+        with nogil:
+            run_blocks(run_block, &job, job.space.blocks, job.space.on_tensors)
     for block in range(job.space.blocks):
         for i in range(SUMS):
             totals.sums[i] += each[block].sums[i]
@@ -187,11 +194,13 @@ cdef Totals run(
 
 def can_read(vector):
     """Whether the kernels can take this array as it is."""
-    cdef Views views = Views((vector,))
-    return views.complete and is_vector(views.items)
+    cdef View view
+    return try_view(vector, &view, True) and is_vector(&view)
 
 
-def move(x, direction, double length, box, out):
+def move(x, direction, double length, box):
+    cdef Space space = space_of(x, BLOCK)
+    out = new_like(x, &space)
     run(MOVE, x, direction, length, box, None, out)
     return out
 
@@ -206,6 +215,8 @@ def advance(x, direction, double length, box):
 
 
 def difference(x, step, old_gradient, gradient, double gamma, diagonal, free, out):
+    cdef Space space = space_of(x, BLOCK)
+    out = new_like(x, &space) if out is None else out
     cdef Totals totals = run(
         DIFFERENCE, x, step, gamma, None, gradient, out, free, diagonal, old_gradient
     )

@@ -1,6 +1,9 @@
 # Flat, contiguous float32 or float64 vectors, as L-BFGS keeps them.
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+cimport numpy as cnp
+
+cnp.import_array()
 
 include "tiles.pxi"
 
@@ -43,6 +46,13 @@ cdef char* data_of(object vector, const Space* space) except? NULL:
     cdef View view
     view_of(vector, &view)
     return checked_data(&view, space)
+
+
+cdef object new_like(object vector, const Space* space):
+    cdef cnp.npy_intp size = space.size
+    if space.on_tensors:
+        return vector.new_empty(size)
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_FLOAT64 if space.kind == FLOAT64 else cnp.NPY_FLOAT32, 0)
 
 
 cdef double* zeroed(int64_t count) except NULL:
