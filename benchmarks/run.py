@@ -20,7 +20,10 @@ TORCHRUN = [*PYTHON, "-m", "torch.distributed.run", "--standalone", "--local-add
 
 RUNS = [
     *((PYTHON, name) for name in ("sparse_step", "dense_step", "optimizers", "torch_adapter")),
-    *((PYTHON, name) for name in ("lbfgs", "autodiff", "models", "recommenders", "word2vec")),
+    *(
+        (PYTHON, name)
+        for name in ("lbfgs", "lbfgs_likelihoods", "autodiff", "models", "recommenders", "word2vec")
+    ),
     *((PYTHON, name) for name in ("transforms", "least_squares", "wire", "import_time")),
     (PYTHON, "checkpoints"),
     (MPI, "distributed"),

@@ -79,4 +79,4 @@ def minimize(
     box = box_for(packing, bounds, lower, upper)
     objective, args = with_gradient(fun, jac), args if isinstance(args, tuple) else (args,)
     after_iterations = None if callback is None else lambda r: callback(r) if r.nit else None
-    return solve(lambda x: objective(x, *args), packing, box, limits, after_iterations, jac)
+    return solve(objective, packing, box, limits, after_iterations, jac, args)

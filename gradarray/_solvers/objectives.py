@@ -1,6 +1,5 @@
 """The caller's loss and gradient, checked, and a run of L-BFGS on them."""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,21 +23,26 @@ from .result import Result, Stop
 
 
 def solve(
-    objective: Callable[[Tree], Any],
+    objective: Callable[..., Any],
     packing: Packing,
     box: Box | None,
     limits: Limits,
     callback: Callable[[Result], object] | None,
     jac: Any = True,
+    args: tuple[Any, ...] = (),
 ) -> Result:
     """Minimise from `packing.params`. `objective` returns the loss and the gradient.
 
     This `callback` sees the start too. `jac` serves only to word an error.
     """
-    calls = itertools.count()
+    is_start = True
 
     def evaluate(point: Array) -> tuple[Any, Tree]:
-        return checked_pair(objective(packing.point_tree(point)), packing, jac, not next(calls))
+        nonlocal is_start
+        pair = objective(packing.point_tree(point), *args)
+        if is_start or type(pair) is not tuple or len(pair) != 2:
+            pair, is_start = checked_pair(pair, packing, jac, is_start), False
+        return pair
 
     def report(iterations: int, stop: Stop) -> Result:
         vectors = it.x, it.gradient if it.raw_gradient is None else it.raw_gradient
@@ -56,7 +60,7 @@ def solve(
         return None
 
     it = Iterate(packing, History(limits.history_size), evaluate, box, limits.max_eval)
-    descent = Descent(it, limits, observe)
+    descent = Descent(it, limits, None if callback is None else observe)
     stop = checked(descent, descent.run())
     return report(descent.iterations, stop)
 

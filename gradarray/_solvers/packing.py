@@ -218,6 +218,8 @@ def is_numbers(values: Any) -> bool:
 
 
 def _check_one_place(arrays: Mapping[str, Array]) -> None:
+    if len(arrays) < 2:
+        return
     by_place = {place_of(array): name for name, array in arrays.items()}
     if len(by_place) > 1:
         first, second, *_ = by_place.values()

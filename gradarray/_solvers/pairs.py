@@ -57,6 +57,8 @@ def packing_for(x0: Parameters | Tree, start: Callable[[Tree], Parameters]) -> P
     """`start` makes parameters of a tree of real values."""
     if isinstance(x0, Parameters):
         return Packing(start(x0))
+    if type(x0) is np.ndarray and x0.dtype.kind == "f":
+        return Packing(start(x0))
     tree = settle(x0)
     leaves = named_leaves(tree)
     if not any(map(is_complex, leaves.values())):

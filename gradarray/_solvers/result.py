@@ -97,6 +97,7 @@ SMALL_CHANGE = _converged("the change is within tolerance_change")
 # These are for `minimize` alone.
 CALLBACK = Stop(StopReason.CALLBACK, "the callback raised StopIteration")
 AT_PRECISION = _converged("the precision allows no more progress")
+CONFIRMED = _converged("the loss is within rounding of a minimum")
 WITHIN_TOL = _converged("the relative decrease stays below tol")
 WITHIN_GTOL = _converged("the projected gradient is within gtol")
 TENDS_TO_ZERO = _converged("the loss tends to 0, and is negligible beside the first")

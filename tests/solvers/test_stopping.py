@@ -1,4 +1,4 @@
-"""Runs that never arrive: singular minima of 0, and drifts to an asymptote."""
+"""How runs end: at plain and singular minima, on plateaus, and in drifts to an asymptote."""
 
 import numpy as np
 import problems
@@ -153,3 +153,50 @@ def test_a_start_whose_loss_is_subnormal_is_a_minimum():
     result = ga.minimize(helix.fun, np.array([1, 7.112828e-161, 7.112828e-161]), jac=True)
     assert result.success
     assert result.fun < 1e-300
+
+
+@pytest.mark.parametrize("columns", [3, 10, 20])
+def test_a_plain_minimum_is_confirmed_in_few_evaluations(columns):
+    problem = problems.logistic(500, columns)
+    result = ga.minimize(problem.fun, problem.x0, jac=True)
+    exhaustive = problems.scipy_run(problem, problem.fun)
+    assert result.success
+    assert result.nfev <= 13 + columns
+    assert result.fun == pytest.approx(exhaustive.fun, rel=1e-14)
+    assert result.x == pytest.approx(exhaustive.x, abs=1e-6)
+    assert (result.jac == problem.fun(result.x)[1]).all()
+
+
+def test_a_minimum_is_confirmed_on_each_backend(lib):
+    def fun(x):
+        offset = x - lib.array([1.0, 2.0, -3.0, 0.5])
+        return 1 + lib.xp.sum(lib.xp.cosh(offset)), lib.xp.sinh(offset)
+
+    result = ga.minimize(fun, lib.array([0.0] * 4), jac=True, lower=-1)
+    assert "within rounding" in result.message
+    assert [float(v) for v in result.x] == pytest.approx([1, 2, -1, 0.5], abs=3e-3)
+
+
+@pytest.mark.parametrize("size", [2, 4, 10, 15])
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-7])
+def test_a_direction_that_was_never_tried_is_not_taken_on_trust(size, gap):
+    rng = np.random.default_rng(size)
+    matrix = rng.normal(size=(60, size))
+    target = matrix.sum(axis=1) + rng.normal(size=60)
+    matrix[:, -1] = matrix[:, 0] + gap * matrix[:, -1]
+
+    def fun(x):
+        errors = matrix @ x - target
+        return errors @ errors, 2 * errors @ matrix
+
+    result = ga.minimize(fun, np.zeros(size), jac=True)
+    least = np.linalg.lstsq(matrix, target)[1][0]
+    assert not result.success or result.fun == pytest.approx(least, rel=1e-6)
+
+
+def test_curvature_from_before_a_plateau_confirms_nothing():
+    times, y = np.array([1, 2, 3, 5, 7, 10.0]), np.array([109, 149, 149, 191, 213, 224.0])
+    fun = squares(lambda a, b: [a * (1 - exp(-b * times)) - y])
+    for x0 in [100, 0.75] * exp(0.5 * np.random.default_rng(0).normal(size=(40, 2))):
+        result = ga.minimize(fun, x0, jac=True)
+        assert result.fun < 1169 or "within rounding" not in result.message

@@ -65,7 +65,7 @@ def minimize_batch(fun: Callable[..., Any], jac: Any, problems: Problems, limits
 def _alone(objective: Callable[..., Any], jac: Any, one: Problems, limits: Limits) -> Result:
     packing, args = copy.copy(one.packing), one.data[1:]
     packing.params = packing.params._replaced(packing.unpack(one.starts) | one.data[0])
-    return solve(lambda x: objective(x, *args), packing, one.box, limits, None, jac)
+    return solve(objective, packing, one.box, limits, None, jac, args)
 
 
 def _together(

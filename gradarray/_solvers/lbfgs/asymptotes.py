@@ -37,8 +37,9 @@ class Trajectory:
         The first condition is not enough, since a start on a steep wall makes any loss look small.
         """
         losses, now = self.losses, len(self.losses) - 1
-        negligible = (eps**2 if now < _LONG_RUN else eps) * losses[0]
-        if now < _SHORTEST_RUN or not 0 < losses[now] <= negligible:
+        if now < _SHORTEST_RUN:
+            return False
+        if not 0 < losses[now] <= (eps**2 if now < _LONG_RUN else eps) * losses[0]:
             return False
         logs = [math.log(losses[round(now * share)]) for share in _WINDOW_ENDS]
         decreases = [earlier - later for later, earlier in itertools.pairwise(logs)]

@@ -2,7 +2,8 @@
 
 This is restarted L-BFGS. Each cycle starts with an empty history, and ends when it makes no more
 progress. A stale history or a bad scaling can end a cycle far from the minimum, so the descent ends
-only when two cycles in a row gain nothing: one unscaled, and one scaled by x.
+only when two cycles in a row gain nothing: one unscaled, and one scaled by x. With few variables,
+`curvature.py` can usually confirm the minimum before that.
 """
 
 import math
@@ -12,12 +13,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..._arrays import scalars
+from ..._ext.line_search import SearchResult, search
 from .. import result as stops
 from ..packing import count
 from ..result import Stop
 from .asymptotes import Trajectory
+from .curvature import is_curved_everywhere
 from .iterate import Iterate
-from .line_search import SearchResult, search
 from .scaling import refit_diagonal, relative_diagonal
 
 # If a line search runs out of trials beyond this step length, gamma was far too small.
@@ -60,7 +62,7 @@ class Limits(NamedTuple):
 class Descent:
     """One descent from the iterate's point."""
 
-    def __init__(self, iterate: Iterate, limits: Limits, observe: Observer) -> None:
+    def __init__(self, iterate: Iterate, limits: Limits, observe: Observer | None) -> None:
         self.iterate, self.limits, self._observe = iterate, limits, observe
         self.finfo = np.finfo(iterate.packing.dtype)
         # All iterations, those that made progress, and the run of those that hid it from the loss.
@@ -68,6 +70,8 @@ class Descent:
         self.sensitivity = self._longest_step = self._total_decrease = 0.0
         # The loss at the start, and when it last fell by more than rounding.
         self.first_loss = self._loss_at_gain = math.nan
+        # The short way is tried once. `gtol` may ask for more than the loss can show.
+        self._may_confirm = limits.gtol is None
 
     def run(self) -> Stop:
         it = self.iterate
@@ -119,64 +123,88 @@ class Descent:
         self._set_gamma(first_step / descent_length)
         # A relative change under this, in the loss or in x, may well be accumulated rounding.
         tiny_share = it.eps ** (2 / 3)
+        vanishing_loss = it.eps**2 * abs(self.first_loss)
         # The last two count iterations in a row: without progress, and with less than `tol`.
         iterations = idle = slow = 0
+        tol, _, max_iter, max_eval, _, max_trials = limits
+        is_bounded = it.box is not None
         while True:
-            slope, _ = it.find_direction()
+            slope, direction_norm = it.find_direction()
             if not -math.inf < slope < 0:
                 return stops.AT_PRECISION if math.isfinite(slope) else stops.NON_FINITE_STEP
-            if self.iterations >= limits.max_iter:
+            old_loss, loss_size = it.loss, abs(it.loss)
+            rounding_error = it.eps * (4 * loss_size + self.sensitivity)
+            # The quadratic model predicts a decrease of -slope / 2.
+            if -slope <= 2 * rounding_error and self._is_time_to_confirm(slope, direction_norm):
+                self._may_confirm = False
+                if is_curved_everywhere(it, min(loss_size, self._total_decrease), rounding_error):
+                    return stops.CONFIRMED
+                continue
+            if self.iterations >= max_iter:
                 return stops.OUT_OF_ITERATIONS
-            if it.is_out_of_evaluations:
+            if (left := max_eval - it.evaluations) <= 0:
                 return stops.OUT_OF_EVALUATIONS
-            budget, old_loss = min(limits.max_trials, limits.max_eval - it.evaluations), it.loss
-            rounding_error = it.eps * (4 * abs(old_loss) + self.sensitivity)
-            noise = max(rounding_error, tiny_share * abs(old_loss))
-            found = search(it, old_loss, slope, 1.0, budget, 0.0, noise, it.box is not None)
-            if found.best.length == 0:
+            budget = max_trials if max_trials < left else left
+            noise = max(rounding_error, tiny_share * loss_size)
+            found = search(it, old_loss, slope, 1.0, budget, 0.0, noise, is_bounded)
+            if (length := found.best.length) == 0:
                 spent = it.is_out_of_evaluations
                 return stops.OUT_OF_EVALUATIONS if spent else self._diagnose(found, slope)
             step_norm, x_norm = it.accept(found)
-            # Gamma reflects only the free variables. If it sends one of high curvature to a bound
-            # in error, the step comes out short. A smaller margin then frees that variable.
-            margin = it.active_margin * min(found.best.length, 1.0) * _MARGIN_GROWTH
-            it.active_margin = min(1.0, margin)
-            gamma, diagonal = history.gamma, history.diagonal
+            if is_bounded:
+                # Gamma reflects only the free variables. If it sends one of high curvature to a
+                # bound in error, the step comes out short. A smaller margin then frees it.
+                it.active_margin = min(1.0, it.active_margin * min(length, 1.0) * _MARGIN_GROWTH)
+            gamma = history.gamma
             self.sensitivity = it.update_history(0.0)
             self.iterations, iterations = self.iterations + 1, iterations + 1
             self.trajectory.record(it.loss, x_norm)
             if stop := self._stop_at_iterate():
                 return stop
 
-            slow = slow + 1 if old_loss - it.loss < limits.tol * abs(old_loss) else 0
-            is_slow = limits.tol and slow >= _PATIENCE
-            if is_slow and self._diagnose(found, slope) is stops.AT_PRECISION:
-                return stops.WITHIN_TOL
-            if self._is_vanishing(step_norm, x_norm):
+            if tol:
+                slow = slow + 1 if old_loss - it.loss < tol * loss_size else 0
+                if slow >= _PATIENCE and self._diagnose(found, slope) is stops.AT_PRECISION:
+                    return stops.WITHIN_TOL
+            if step_norm > self._longest_step:
+                self._longest_step = step_norm
+            if abs(it.loss) <= vanishing_loss and self._is_vanishing(x_norm):
                 return stops.AT_PRECISION
-            gained = self._count_gain(-found.best.increase, rounding_error, step_norm, x_norm)
-            idle = 0 if gained else idle + 1
-            patience = _PATIENCE if step_norm <= tiny_share * x_norm else _LONG_PATIENCE
-            if not gained and (idle >= patience or step_norm == 0):
-                return self._diagnose(found, slope)
+            if self._count_gain(-found.best.increase, rounding_error, step_norm, x_norm):
+                idle = 0
+            else:
+                idle += 1
+                patience = _PATIENCE if step_norm <= tiny_share * x_norm else _LONG_PATIENCE
+                if idle >= patience or step_norm == 0:
+                    return self._diagnose(found, slope)
             if self._hidden_gains > _MOST_HIDDEN_GAINS:
                 return stops.LOSS_TOO_COARSE
 
-            if len(found.trials) == limits.max_trials and found.next_length > _HUGE_LENGTH:
+            if len(found.trials) == max_trials and found.next_length > _HUGE_LENGTH:
                 # Pairs from a far steeper place would cut every later step short too.
-                history.clear(diagonal=diagonal)
-                self._set_gamma(gamma * found.best.length)
+                history.clear(diagonal=history.diagonal)
+                self._set_gamma(gamma * length)
             elif not history.steps:
                 # No curvature is known yet, so at least remember the length that worked.
-                self._set_gamma(history.gamma * found.best.length)
-            elif iterations % _REFIT_INTERVAL == 0 and self.iterations < limits.max_iter:
+                self._set_gamma(history.gamma * length)
+            elif iterations % _REFIT_INTERVAL == 0 and self.iterations < max_iter:
                 refit_diagonal(it)
+
+    def _is_time_to_confirm(self, slope: float, direction_norm: float) -> bool:
+        """Whether the next step, too small for the loss to show, is no hidden gain either."""
+        it = self.iterate
+        if not (self._may_confirm and it.history.steps):
+            return False
+        x_norm = it.norm(it.x)
+        is_short = direction_norm <= math.sqrt(it.eps) * x_norm
+        is_negligible = is_short or -slope <= 8 * it.eps * self._total_decrease
+        return is_negligible and not self.trajectory.may_diverge(x_norm)
 
     def _set_gamma(self, gamma: float) -> None:
         self.iterate.history.gamma = min(gamma, float(self.finfo.max))
 
     def _stop_at_iterate(self) -> Stop | None:
-        if stop := self._observe(self.iterations):
+        if self._observe and (stop := self._observe(self.iterations)):
             return stop
         gtol = self.limits.gtol
         if gtol is not None and self.iterate.projected_gradient_norm() <= gtol:
@@ -199,13 +227,10 @@ class Descent:
         self._gains += 1
         return True
 
-    def _is_vanishing(self, step_norm: float, x_norm: float) -> bool:
-        """Whether the loss and x shrink towards 0, which only underflow would put an end to."""
-        self._longest_step = max(self._longest_step, step_norm)
-        negligible, loss = self.iterate.eps**2, abs(self.iterate.loss)
-        return loss <= negligible * abs(self.first_loss) and (
-            x_norm <= negligible * self._longest_step or loss < float(self.finfo.tiny)
-        )
+    def _is_vanishing(self, x_norm: float) -> bool:
+        """Whether x shrinks to 0 with a negligible loss, which only underflow would end."""
+        it = self.iterate
+        return x_norm <= it.eps**2 * self._longest_step or abs(it.loss) < float(self.finfo.tiny)
 
     def _diagnose(self, found: SearchResult, slope: float) -> Stop:
         """Why progress has ended: at a minimum only if the slopes predict no more than rounding.

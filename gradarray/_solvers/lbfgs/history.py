@@ -41,7 +41,8 @@ class History:
             displaced = self.steps.pop(0), self.changes.pop(0)
             self._products = self._products[1:, 1:]
         pairs = len(self.steps)
-        self._stale = min(self._stale + 1, pairs)
+        if self._stale < pairs:
+            self._stale += 1
         if pairs > len(self._products):
             grown = np.zeros((min(2 * pairs, self.capacity) + _SLACK,) * 2)
             grown[: pairs - 1, : pairs - 1] = self._products

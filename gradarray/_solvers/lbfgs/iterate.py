@@ -10,9 +10,9 @@ from ..._arrays import PRECISIONS, Array, dtype_name, find_library
 from ..._backends import backend_for
 from ..._backends.portable.lbfgs import Box, weighted
 from ..._containers.tree import Tree
+from ..._ext.line_search import SearchResult
 from ..packing import Packing, loss_as_float
 from .history import History
-from .line_search import SearchResult
 from .singular_bounds import finite_gradient
 
 
@@ -67,30 +67,32 @@ class Iterate:
     def evaluate_start(self) -> float:
         """Evaluate at `x`. Returns the gradient's norm, or NaN if the loss is not finite."""
         self.loss = self._call(self.packing.library.copy(self.x))
-        if self.box is not None and not math.isfinite(self.norm(self.trial_gradient)):
+        gradient_norm = self.norm(self.trial_gradient)
+        if self.box is not None and not math.isfinite(gradient_norm):
             self._make_gradient_finite(self.x, self.loss, self.box)
+            gradient_norm = self.norm(self.trial_gradient)
         self.raw_gradient = self._raw_trial
-        return self.norm(self.trial_gradient) if math.isfinite(self.loss) else math.nan
+        return gradient_norm if math.isfinite(self.loss) else math.nan
 
     def evaluate_trial(self, length: float) -> tuple[float, float]:
         """The loss and slope at `x + length * direction`, projected on the box."""
-        if self.is_out_of_evaluations:
+        if self.evaluations >= self._max_eval:
             return math.nan, math.nan
-        line = self.x, self.direction, length, self.box
-        loss = self._call(self.vectors.move(*line))
-        slope = self.vectors.slope(*line, self.trial_gradient)
-        if self.box is not None and not math.isfinite(slope):
-            self._make_gradient_finite(self.vectors.move(*line), loss, self.box)
-            slope = self.vectors.slope(*line, self.trial_gradient)
+        vectors, x, direction, box = self.vectors, self.x, self.direction, self.box
+        loss = self._call(vectors.move(x, direction, length, box))
+        slope = vectors.slope(x, direction, length, box, self.trial_gradient)
+        if box is not None and not math.isfinite(slope):
+            self._make_gradient_finite(vectors.move(x, direction, length, box), loss, box)
+            slope = vectors.slope(x, direction, length, box, self.trial_gradient)
         return loss, slope
 
     def _call(self, point: Array) -> float:
         self.trial_gradient = self._raw_trial = None
         loss, grads = self._evaluate(point)
-        if not self.evaluations and find_library(loss) is not None:
+        if not self.evaluations and not isinstance(loss, float) and find_library(loss):
             self.eps = max(self.eps, PRECISIONS.get(dtype_name(loss), 0.0))
         self.evaluations += 1
-        value = loss_as_float(loss)
+        value = loss if type(loss) is float else loss_as_float(loss)
         self.trial_gradient = self.vectors.readable(self.packing.gradient(grads))
         return value
 
@@ -111,17 +113,17 @@ class Iterate:
 
     def accept(self, found: SearchResult) -> tuple[float, float]:
         """Move to a line search's best trial. Returns the norms of the step and of the new `x`."""
-        self.raw_gradient = self._raw_trial
-        if found.best is not found.trials[-1]:
+        best, packing, self.raw_gradient = found.best, self.packing, self._raw_trial
+        if best is not found.trials[-1]:
             self.trial_gradient, self.raw_gradient = self._spare, self._raw_saved
-        line, packing = (self.x, self.direction, found.best.length, self.box), self.packing
+        line = self.x, self.direction, best.length, self.box
         if packing.rounds:
             # The loss was evaluated at the point as the parameters' own dtypes round it.
             point = packing.pack(packing.unpack(self.vectors.move(*line)))
             self.x, self.direction, step_norm, x_norm = self.vectors.arrive(self.x, point)
         else:
             self.x, self.direction, step_norm, x_norm = self.vectors.advance(*line)
-        self.loss = found.best.loss
+        self.loss = best.loss
         return step_norm, x_norm
 
     def copy_trial_gradient(self) -> None:
@@ -174,25 +176,26 @@ class Iterate:
         """`-diagonal * gradient`, over the free variables."""
         return -weighted(weighted(self.gradient, diagonal), self.free)
 
-    def update_active_set(self) -> None:
+    def _update_active_set(self, box: Box) -> None:
         history = self.history
-        if self.box is not None:
-            margin = history.gamma * self.active_margin
-            self.free, changed = self.vectors.find_free(
-                self.x, self.gradient, margin, history.diagonal, self.box, self.free
-            )
-            if changed:
-                history.forget_products()
+        margin = history.gamma * self.active_margin
+        self.free, changed = self.vectors.find_free(
+            self.x, self.gradient, margin, history.diagonal, box, self.free
+        )
+        if changed:
+            history.forget_products()
 
     def restart(self, diagonal: Array | None = None) -> None:
         """Empty the history, and free all variables but those on a bound. This leaves gamma 0."""
         self.history.clear(0.0, diagonal)
         self.active_margin = 1.0
-        self.update_active_set()
+        if self.box is not None:
+            self._update_active_set(self.box)
 
     def find_direction(self) -> tuple[float, float]:
         """Set the quasi-Newton direction. Returns the slope along it and its norm."""
-        self.update_active_set()
+        if self.box is not None:
+            self._update_active_set(self.box)
         self.direction, slope, direction_norm = self.history.direction(
             self.vectors, self.gradient, self.free, self.direction
         )

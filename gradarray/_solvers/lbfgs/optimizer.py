@@ -11,13 +11,13 @@ from ..._containers.parameters import Parameters
 from ..._containers.state import State, Stateful
 from ..._containers.tree import Tree
 from ..._errors import InvalidArgumentError
+from ..._ext.line_search import SearchResult, Trial, evaluated_trial, search
 from ..._optim.owner import ParameterOwner
 from .. import result as stops
 from ..packing import Packing, count, split_pair
 from ..result import Result, Stop
 from .history import History
 from .iterate import Iterate
-from .line_search import SearchResult, Trial, evaluated_trial, search
 from .progress import Progress, plan_progress
 
 Closure: TypeAlias = Callable[[Tree], tuple[Any, Tree]]

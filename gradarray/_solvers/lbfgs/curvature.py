@@ -1,0 +1,63 @@
+"""The short way to confirm a minimum of a few variables.
+
+When L-BFGS predicts no more decrease, it may be wrong about a direction that it has not tried. If
+its pairs from near x span every direction, and none is flat, there is no such direction. The
+restarts and searches that look for one are then not needed.
+"""
+
+import math
+
+import numpy as np
+
+from ..._arrays import Array
+from ..._ext.spans import MOST_VARIABLES, missing_axes
+from .iterate import Iterate
+
+# Beyond this many evaluations, the restarts and searches are about as cheap.
+_MOST_PROBES = 16
+# A pair with |s| |y| above this share of the loss may have crossed to a plateau, so neither it nor
+# any before it speaks for the curvature at x.
+_LOCAL_SHARE = 0.03
+
+
+@np.errstate(all="ignore")
+def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) -> bool:
+    """Whether the gradient changes in every free direction, by far more than its rounding.
+
+    Each direction that the history lacks costs one evaluation, which uses up `it.direction`.
+    """
+    history, packing, library = it.history, it.packing, it.packing.library
+    if packing.size > MOST_VARIABLES:
+        return False
+
+    def on_host(*vectors: Array) -> np.ndarray:
+        return library.to_host(library.xp.concat(vectors)).astype(np.float64, copy=False)
+
+    free = np.arange(packing.size) if it.free is None else np.flatnonzero(on_host(it.free))
+    if not free.size:
+        return False
+    # In these units the history's first estimate of the Hessian is the identity.
+    diagonal = np.ones(free.size) if history.diagonal is None else on_host(history.diagonal)[free]
+    units = np.sqrt(history.gamma * diagonal)
+    factors = np.array([1 / units, units])[:, None]
+    steps, changes = list(history.steps), list(history.changes)
+
+    def missing(probes: int) -> list[int]:
+        pairs = on_host(*steps, *changes).reshape(2, -1, packing.size).take(free, 2) * factors
+        far, tolerance = _LOCAL_SHARE * loss_scale, math.sqrt(it.eps)
+        return missing_axes(pairs.reshape(-1, free.size), rounding_error, far, probes, tolerance)
+
+    axes = missing(0)
+    if not 0 < len(axes) <= _MOST_PROBES:
+        return not axes
+    # Each probe is long enough to show in both the loss and x.
+    x, length = on_host(it.x), math.sqrt(rounding_error / math.sqrt(it.eps))
+    for axis in axes:
+        probe, variable = np.zeros(packing.size, packing.dtype), free[axis]
+        probe[variable] = max(length * units[axis], it.eps ** (1 / 3) * abs(x[variable]))
+        it.direction = library.from_host(probe, packing.dtype, packing.device)
+        if not math.isfinite(sum(it.evaluate_trial(1.0))):
+            return False
+        steps.append(it.vectors.move(it.x, it.direction, 1.0, it.box) - it.x)
+        changes.append(it.trial_gradient - it.gradient)
+    return not missing(len(axes))
