@@ -1,8 +1,7 @@
 """One norm over many gradients, and the factor that clips it."""
 
 import math
-import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from .entries import Entry, merged_entry, values_of
 from .parameters import grouped
 from .shards import is_dtensor
 
+_DTENSORS = object()
+
 
 def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
     return merged_norm([merged_entry(name, entry) for name, entry in entries.items()], order)
@@ -22,26 +23,37 @@ def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
 def merged_norm(entries: Iterable[Entry], order: float) -> Number:
     """Of entries without repeated rows. Those that are spread over ranks are counted on all."""
     norms = []
-    for engine, parts in grouped(map(_part_of, entries), operator.itemgetter(0)).items():
-        norm = _arrays_norm([values for _, values, is_first in parts if is_first], order)
-        if engine is not None:
-            # A later copy of a shard counts only if it is not finite.
-            copies = [values for _, values, is_first in parts if not is_first]
-            copied = float(_arrays_norm(copies, order))
-            mine = float(norm) if math.isfinite(copied) else copied
-            norm = combine_norms(engine.gather(np.array([mine]))[:, 0].tolist(), order)
-        norms.append(norm)
+    for spread, own in grouped(entries, _spread_of).items():
+        if spread is _DTENSORS:
+            norms += _dtensor_norms(own, order)
+        else:
+            norm = _arrays_norm(list(map(values_of, own)), order)
+            norms.append(norm if spread is None else _over_ranks(spread, norm, order))
     return total_norm(norms, order)
 
 
-def _part_of(entry: Entry) -> tuple[Engine | None, Array, bool]:
-    """The ranks that share an entry, this rank's values, and whether it has their first copy."""
-    if not is_dtensor(entry):
-        return getattr(entry.shape, "engine", None), values_of(entry), True
+def _spread_of(entry: Entry) -> Any:
+    """The engine of rows that each rank has its own of, `_DTENSORS`, or None."""
+    if type(entry) is np.ndarray:
+        return None
+    return _DTENSORS if is_dtensor(entry) else getattr(entry.shape, "engine", None)
+
+
+def _dtensor_norms(entries: Iterable[Entry], order: float) -> Iterator[float]:
     from .dtensors import shard_of_dtensor, summed_up
 
-    shard = shard_of_dtensor(summed_up(entry))
-    return shard.engine, shard.local, shard.is_first_copy
+    shards = [shard_of_dtensor(summed_up(entry)) for entry in entries]
+    for engine, own in grouped(shards, lambda shard: shard.engine).items():
+        first, later = (
+            float(_arrays_norm([s.local for s in own if s.is_first_copy == is_first], order))
+            for is_first in (True, False)
+        )
+        # A later copy of a shard counts only if it is not finite.
+        yield _over_ranks(engine, first if math.isfinite(later) else later, order)
+
+
+def _over_ranks(engine: Engine, norm: Number, order: float) -> float:
+    return combine_norms(engine.gather(np.array([float(norm)]))[:, 0].tolist(), order)
 
 
 def _arrays_norm(arrays: Sequence[Array], order: float) -> Number:
