@@ -1,10 +1,13 @@
 """gradarray.torch under FSDP2, FSDP1 and ZeroRedundancyOptimizer. Every rank runs each case."""
 
+import contextlib
 import copy
 import io
 import math
 import pickle
+import re
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -29,8 +32,10 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 import gradarray as ga
 import gradarray.torch as gat
 from gradarray._backends.portable import PortableBackend
+from gradarray._containers.shards import shard_of
 
 CLIPPED = {"lr": 0.05, "max_norm": LIMIT}
+TENSOR_PARALLEL = {"0": ColwiseParallel(), "2": RowwiseParallel()}
 
 
 def fsdp1(model=None, **options):
@@ -164,7 +169,7 @@ def two_dimensional_meshes_match_torch(world):
     # Strided shards, beside a layer that lies on one axis only.
     model = torch.nn.Sequential(*new_model(hidden=6), torch.nn.Linear(1, 1, dtype=torch.float64))
     reference = Reference(model=model)
-    parallelize_module(model, grid["tp"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+    parallelize_module(model, grid["tp"], TENSOR_PARALLEL)
     fully_shard(model, mesh=grid["dp"])
     assert [p.device_mesh.ndim for p in model.parameters()] == [2, 2, 2, 2, 1, 1]
     opt = gat.AdamW(model.parameters(), max_norm=LIMIT)
@@ -314,3 +319,34 @@ def every_optimizer_takes_a_group_and_its_copies_keep_it(world):
     opt.norm_group = None
     opt.step()
     assert opt.step_info.grad_norm == 3 + world.rank
+
+
+@on(2)
+def the_manuals_example_runs(world):
+    page = (Path(__file__).parents[2] / "docs/torch.md").read_text("utf-8")
+    code, names = re.search(r"## Sharded models.*?```py\n(.*?)```", page, re.S)[1], {}
+    in_this_group = mock.patch.multiple(dist, init_process_group=int, destroy_process_group=int)
+    with in_this_group, contextlib.chdir(world.folder):
+        exec(code, names)
+    assert names["opt"].state[names["model"].weight]["step"] == 20
+
+
+@on(4)
+def fsdp1_counts_hybrid_shards_once(world):
+    grid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("copies", "shards"))
+    model = fsdp1(device_mesh=grid, sharding_strategy=ShardingStrategy.HYBRID_SHARD)
+    opt = gat.AdamW(model.parameters(), **CLIPPED, norm_group=model.process_group)
+    train_both(world, model, opt, reference := Reference())
+    check_fsdp1(model, reference)
+
+
+@on(4)
+def the_regions_of_uneven_strided_shards_hold_their_values(world):
+    grid = init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", "tp"))
+    for hidden in (1, 3, 7):
+        model = parallelize_module(new_model(hidden=hidden), grid["tp"], TENSOR_PARALLEL)
+        fully_shard(model, mesh=grid["dp"])
+        pairs = zip(model.parameters(), new_model(hidden=hidden).parameters(), strict=True)
+        for param, values in pairs:
+            shard = shard_of(param)
+            assert torch.equal(shard.local.flatten(), values[shard.region].flatten())
