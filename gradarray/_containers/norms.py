@@ -22,7 +22,7 @@ def entries_norm(entries: Mapping[str, Entry], order: float) -> Number:
 
 def merged_norm(entries: Iterable[Entry], order: float) -> Number:
     """Of entries without repeated rows. Those that are spread over ranks are counted on all."""
-    norms = []
+    norms: list[Number] = []
     for spread, own in grouped(entries, _spread_of).items():
         if spread is _DTENSORS:
             norms += _dtensor_norms(own, order)

@@ -20,6 +20,8 @@ class ParameterOwner:
         self._params._check_updatable()
         if self._has_nothing_to_train():
             warn_of_nothing_to_train(self)
+        if "torch.distributed.fsdp" in sys.modules:
+            _warn_of_hidden_shards(self, self._params)
 
     def _has_nothing_to_train(self) -> bool:
         """With no leaves or only frozen floats, a step of L-BFGS still serves to evaluate."""
@@ -42,12 +44,26 @@ class ParameterOwner:
 
 
 def warn_of_nothing_to_train(optimizer: object) -> None:
-    # The warning points at the first frame outside the library.
-    level = 1
-    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gradarray."):
-        level += 1
-    warnings.warn(
+    warn_the_caller(
         f"{type(optimizer).__name__} has nothing to train: it was given no float parameter that "
-        "is not frozen, and integer and boolean arrays are always frozen",
-        stacklevel=level,
+        "is not frozen, and integer and boolean arrays are always frozen"
     )
+
+
+def _warn_of_hidden_shards(optimizer: object, params: Parameters) -> None:
+    from .._containers.flat_shards import sharded_by_fsdp1
+
+    if sharded_by_fsdp1(params._trainable.values()):
+        warn_the_caller(
+            f"FSDP has sharded these parameters, and {type(optimizer).__name__} sees only this "
+            "rank's share, in max_norm and grad_scale too; use fully_shard, or gradarray.torch "
+            "with norm_group="
+        )
+
+
+def warn_the_caller(message: str) -> None:
+    """The warning points at the first frame outside the library and torch."""
+    level, inside = 1, ("gradarray.", "torch.")
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith(inside):
+        level += 1
+    warnings.warn(message, stacklevel=level)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from .._arrays import scalars
 from .._backends import surely_disjoint
+from .._containers.flat_shards import sharded_by_fsdp1
 from .._containers.shards import is_dtensor, shard_of
 from .._errors import CheckpointError, GradArrayError, InvalidArgumentError
 from .._ext.interrupts import uninterrupted
 from ._tensors import Group, Record, check_parameters, local_of, names_by_id, params_in
-from ._wrappers import sharded_by_fsdp1
 
 _REFUSED_OPTIONS = ("capturable", "differentiable")
 _ROUNDING = 1e-12

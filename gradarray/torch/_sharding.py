@@ -1,8 +1,6 @@
 """How an optimizer's parameters are spread over ranks, and a step that all the ranks agree on."""
 
 import math
-import sys
-import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -13,11 +11,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._collectives import Engine, engine_for
+from .._containers.flat_shards import keep_their_shapes, managed_by_fsdp1, sharded_by_fsdp1
 from .._containers.shards import Shard, is_dtensor, shard_of
 from .._errors import InvalidArgumentError, ParameterMismatchError
 from .._optim.across_ranks import Part, agree
+from .._optim.owner import warn_the_caller
 from .._optim.step import Update
-from ._wrappers import is_only_making_state, keep_their_shapes, managed_by_fsdp1, sharded_by_fsdp1
+from ._wrappers import is_only_making_state
 
 
 class Split(NamedTuple):
@@ -100,13 +100,9 @@ class Sharding:
         wrapper, remedy = "FSDP", "model.process_group"
         if self.in_zero:
             wrapper, remedy = "ZeroRedundancyOptimizer", "torch.distributed.group.WORLD"
-        level, ours = 1, ("gradarray.", "torch.")
-        while sys._getframe(level - 1).f_globals.get("__name__", "").startswith(ours):
-            level += 1
-        warnings.warn(
+        warn_the_caller(
             f"{wrapper} has sharded these parameters, so max_norm clips each rank's share alone; "
-            f"give the optimizer the group that they are sharded over, as norm_group={remedy}",
-            stacklevel=level,
+            f"give the optimizer the group that they are sharded over, as norm_group={remedy}"
         )
         self._has_warned = True
 

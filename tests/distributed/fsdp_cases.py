@@ -271,6 +271,8 @@ def clipping_hidden_shards_without_a_group_warns(world):
         with pytest.warns(UserWarning, match="FSDP.*norm_group=model.process_group") as caught:
             gat.SGD(fsdp1(use_orig_params=original).parameters(), max_norm=1)
         assert caught[-1].filename == __file__
+        with pytest.warns(UserWarning, match="sees only this rank's share"):
+            ga.SGD(fsdp1(use_orig_params=original).named_parameters())
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             unsharded = fsdp1(use_orig_params=original, sharding_strategy=ShardingStrategy.NO_SHARD)
         gat.SGD(unsharded.parameters(), max_norm=1)
