@@ -5,7 +5,9 @@ Addresses are unique across devices, since CUDA and the host share one address s
 
 import bisect
 import itertools
-from collections.abc import Hashable, Iterable, Mapping
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from .._errors import InvalidArgumentError
 from . import Array, Layout, dtype_name, library_of
@@ -67,6 +69,28 @@ class Footprint:
         low, high = layout.bounds()
         before = bisect.bisect_left(self._lows, high)
         return before > 0 and self._reach[before - 1] > low
+
+
+class _StepWatches(threading.local):
+    def __init__(self) -> None:
+        self.open: weakref.WeakSet[StepWatch] = weakref.WeakSet()
+
+
+class StepWatch:
+    """Whether this thread has stepped an array. NumPy counts no writes, as torch does."""
+
+    by_thread = _StepWatches()
+
+    def __init__(self, array: Array) -> None:
+        self.array, self.is_stepped = array, False
+        self.by_thread.open.add(self)
+
+    @classmethod
+    def note(cls, written: Callable[[], Mapping[str, Array]]) -> None:
+        if cls.by_thread.open:
+            footprint = Footprint(written().values())
+            for watch in cls.by_thread.open:
+                watch.is_stepped |= footprint.may_contain(watch.array)
 
 
 def _layout(array: Array) -> Layout | None:

@@ -191,8 +191,6 @@ def _protected_leaf(name: str, source: Array, lock_free: bool) -> tuple[Array, F
         return value, None
     if library.records or is_small(value, library):
         return private_copy(value, library), None
-    if lock_free and library.is_mapped(value):
-        return value, None
     return value, Fingerprint(value, f"the parameter {name!r}", shared=lock_free)
 
 

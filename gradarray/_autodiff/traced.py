@@ -21,8 +21,8 @@ from .batching.core import batched_library, batched_types
 from .refusals import no_rule, would_drop
 
 BUILDING_HINT = (
-    "to build an array from traced ones, use stack or gradarray.numpy.array; "
-    "for A.dot(x) with a plain A, write A @ x"
+    "to build an array from traced ones, use stack or gradarray.numpy.array, or write into a "
+    "traced one such as x * 0; for A.dot(x) with a plain A, write A @ x"
 )
 
 

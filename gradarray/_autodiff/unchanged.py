@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import ITEMSIZES, Array, Layout, Library, find_library, library_of
+from .._arrays.memory import StepWatch
 from .._errors import InvalidArgumentError
 from .batching.core import on_value
 from .traced import Traced, map_parts
@@ -37,7 +38,7 @@ class Fingerprint:
         weak: Whether to let the array be freed, which shows that no rule needed it.
     """
 
-    __slots__ = ("_find", "_library", "_operand", "_summary", "_version", "label")
+    __slots__ = ("_find", "_library", "_operand", "_steps", "_summary", "_version", "label")
 
     def __init__(
         self,
@@ -55,6 +56,7 @@ class Fingerprint:
         self.label, self._operand, on_host = label, operand, library.on_host(array)
         # torch counts writes through tensors, but not through NumPy or by another process.
         self._version = library.version(array) if shared or not on_host else None
+        self._steps = StepWatch(array) if shared and library.is_mapped(array) else None
         self._summary = self._summarised(array) if on_host or self._version is None else None
 
     def _summarised(self, array: Array) -> Any:
@@ -80,6 +82,8 @@ class Fingerprint:
     def changed(self) -> Any:
         """A bool, or for an array on a device perhaps a 0-d array, which has not been read."""
         array, counted = self._find(), self._version is not None
+        if self._steps is not None and not self._steps.is_stepped:
+            return False
         if array is None or (counted and self._version == self._library.version(array)):
             return False
         return self._summary is None or self._summary != self._summarised(array)

@@ -1,7 +1,5 @@
 """If one rank fails, all raise, so that none is left waiting and the group stays usable."""
 
-import hashlib
-import json
 import struct
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
@@ -21,6 +19,8 @@ def on_every_rank(engine: Engine, work: Callable[[], tuple[T, Any]]) -> tuple[T,
 
     Returns this rank's result, and every rank's report as JSON.
     """
+    import json  # here, since every program with an optimizer imports this module
+
     try:
         result, report = work()
         message = json.dumps(report)
@@ -52,6 +52,8 @@ def raise_on_every_rank(engine: Engine, error: Exception | None) -> NoReturn:
 
 def _exchange(engine: Engine, message: str) -> tuple[str, ...]:
     """Every rank's message. Usually all are the same, and only their digests travel."""
+    import hashlib
+
     data = message.encode()
     digest = hashlib.blake2b(data, digest_size=16).digest()
     summaries = engine.gather(np.frombuffer(bytearray(struct.pack("q", len(data)) + digest), "i8"))

@@ -2,6 +2,8 @@
 
 import math
 import operator
+import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
@@ -80,6 +82,15 @@ class Gradients(MutableMapping[str, Entry]):
         """A torch module's `.grad` tensors, not copied. Sparse ones become `SparseRows`."""
         if not hasattr(module, "named_parameters"):
             raise InvalidArgumentError(f"expected a torch module, got {type(module).__name__}")
+        if "torch.distributed.fsdp" in sys.modules:
+            from .flat_shards import sharded_by_fsdp1
+
+            if sharded_by_fsdp1([parameter for _, parameter in module.named_parameters()]):
+                warnings.warn(
+                    "FSDP has sharded this module, so these gradients and their norm are only this "
+                    "rank's share; use fully_shard, or gradarray.torch with norm_group=",
+                    stacklevel=2,
+                )
         return cls({name: parameter.grad for name, parameter in module.named_parameters()})
 
     def __getitem__(self, name: str) -> Entry:

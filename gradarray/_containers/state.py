@@ -70,8 +70,12 @@ class Stateful(abc.ABC):
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the state, as nested dicts of arrays and plain values, keyed by name."""
-        return map_leaves(_copied, self._live_state())
+        """A copy of the state, as nested dicts of arrays and plain values, keyed by name.
+
+        For sharded parameters it is this rank's share, and loads only into the same shards.
+        """
+        state: State = map_leaves(_copied, self._live_state())
+        return state | ({"shards": regions} if (regions := self._regions()) else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Copy in what `state_dict` returned, from any library and device.
@@ -79,7 +83,21 @@ class Stateful(abc.ABC):
         Raises:
             CheckpointError: The state does not fit. Nothing has changed.
         """
+        if isinstance(state, Mapping):
+            saved = state.get("shards", {})
+            if not (isinstance(saved, Mapping) and saved == self._regions()):
+                raise CheckpointError(
+                    f"the state is of the shards {saved}, and these are {self._regions()}; use "
+                    "ga.save and ga.load to move state between ranks"
+                )
+            state = {key: value for key, value in state.items() if key != "shards"}
         commit("load", [self._plan_restore(state)])
+
+    def _regions(self) -> dict[str, str]:
+        return {
+            name: ", ".join(f"{axis.start}:{axis.stop}:{axis.step}" for axis in shard.region)
+            for name, shard in self._held_shards().items()
+        }
 
 
 def commit(work: str, writes: Iterable[Callable[..., None]], *arguments: Any) -> None:

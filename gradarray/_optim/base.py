@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeAlias
 
 from .._arrays import Array, dtype_name, library_of, on_device_of, scalars
+from .._arrays.memory import StepWatch
 from .._backends import Scaling, stream_for
 from .._backends.rounding import ShardStream
 from .._containers.gradients import Gradients, leaves_of
@@ -83,6 +84,7 @@ class Optimizer(Stateful):
             )
         else:
             updates = self._plan(leaves_of(grads), *rest)
+        StepWatch.note(self._held_params)
         return run_step(updates, grad_scale, max_norm, self._count)
 
     @abc.abstractmethod

@@ -234,3 +234,17 @@ def test_a_detached_value_that_no_rule_kept_may_be_written():
         return first + (x * shifted).sum()
 
     assert_equal(ga.grad(loss)(np.array([1.0, 2.0])), [0, 0])
+
+
+def test_a_step_of_a_mapped_parameter_before_the_backward_pass_raises(tmp_path):
+    w = np.memmap(tmp_path / "w", "f8", "w+", shape=20_000)
+
+    def gradient_after(change):
+        w[:], tape = 1, ga.Tape()
+        loss = np.sum(tape.watch(w) ** 2)
+        change()
+        return tape.backward(loss)["x"]
+
+    with pytest.raises(ga.InvalidArgumentError, match="was changed after"):
+        gradient_after(lambda: ga.SGD(w, lr=0.5).step(np.ones(w.shape)))
+    assert (gradient_after(lambda: ga.SGD(np.ones(2)).step(np.ones(2))) == 2).all()

@@ -273,6 +273,8 @@ def clipping_hidden_shards_without_a_group_warns(world):
         assert caught[-1].filename == __file__
         with pytest.warns(UserWarning, match="sees only this rank's share"):
             ga.SGD(fsdp1(use_orig_params=original).named_parameters())
+        with pytest.warns(UserWarning, match="only this rank's share"):
+            ga.Gradients.from_torch(fsdp1(use_orig_params=original))
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             unsharded = fsdp1(use_orig_params=original, sharding_strategy=ShardingStrategy.NO_SHARD)
         gat.SGD(unsharded.parameters(), max_norm=1)

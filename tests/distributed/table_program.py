@@ -392,6 +392,18 @@ def a_step_that_one_rank_refuses_changes_nothing_on_any(world):
 
 
 @scenario
+def a_state_dict_loads_only_into_its_own_shards(world):
+    _, p = models(world)
+    opt = with_row_adagrad(p)
+    state = opt.state_dict()
+    opt.load_state_dict(state)
+    assert state["shards"]["bias"] == f"{world.rank}:{HEIGHT}:{world.size}"
+    state["shards"]["bias"] = f"{world.rank + 1}:{HEIGHT}:{world.size}"
+    with pytest.raises(ga.CheckpointError, match="between ranks"):
+        opt.load_state_dict(state)
+
+
+@scenario
 def what_cannot_be_right_raises(world):
     whole, p = models(world)
     table = p["items"]

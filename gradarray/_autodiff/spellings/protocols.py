@@ -115,7 +115,10 @@ def call_torch_name(
     args, kwargs = torch_names.normalised(name, args, kwargs)
     if name == "__setitem__" or (name.endswith("_") and not name.endswith("__")):
         if not (args and type(args[0]) is Traced):
-            raise would_drop(f"writing into a plain tensor ({name})")
+            raise would_drop(
+                f"writing into a plain tensor ({name})",
+                "otherwise use torch.stack, or write into a traced tensor such as x * 0",
+            )
         return call(label, torch_in_place.rule(name), None, args, kwargs)
     rule = torch_names.method(name) if method else torch_names.function(name)
     return call(label, rule, None if torch_names.is_direct(name) else native, args, kwargs)
