@@ -123,6 +123,10 @@ SADDLE = _stalled(
     "some variable has no effect here, but would if it or another moved, so this is a saddle point "
     "and no minimum; try another start, with no variable at 0",
 )
+NO_EFFECT = _stalled(
+    "some variable has had no effect on the residuals, so it has not been fitted and this may be "
+    "a plateau; start it where it matters, or fix it with equal bounds",
+)
 NO_DESCENT = _stalled(
     "the cost does not fall though the Jacobian says that it should; x may be drifting without "
     "limit, the Jacobian may be wrong, or the dtype too narrow for this problem",

@@ -24,6 +24,26 @@ def short_step(eps: float, tol: float) -> float:
     return float(max(eps**0.25, tol**0.5))
 
 
+def on_host(
+    problems: Problems, gradient: Callable[[Array], Array]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """`gradient` for host arrays with a column for each problem."""
+    library, packing = problems.library, problems.packing
+
+    def gradient_at(x: np.ndarray) -> np.ndarray:
+        point = x[:, 0] if problems.size is None else x
+        found = gradient(library.from_host(point, packing.dtype, packing.device))
+        return library.to_host(found).astype(float).reshape(x.shape)
+
+    return gradient_at
+
+
+def host_bounds(problems: Problems) -> list[np.ndarray]:
+    if not problems.box:
+        return [np.full((1, 1), side) for side in (-np.inf, np.inf)]
+    return [problems.library.to_host(side).reshape(-1, 1) for side in problems.box]
+
+
 @np.errstate(all="ignore")
 def are_minima(
     problems: Problems,
@@ -49,18 +69,8 @@ def are_minima(
         eps: The precision of the loss.
         tol: The caller's tolerance.
     """
-    library, packing, size = problems.library, problems.packing, len(x)
-
-    def gradient_at(point: np.ndarray) -> np.ndarray:
-        point = point[:, 0] if problems.size is None else point
-        found = gradient(library.from_host(point, packing.dtype, packing.device))
-        return library.to_host(found).astype(float).reshape(x.shape)
-
-    lower, upper = (
-        [library.to_host(side).reshape(-1, 1) for side in problems.box]
-        if problems.box
-        else (-np.inf, np.inf)
-    )
+    size, gradient_at = len(x), on_host(problems, gradient)
+    lower, upper = host_bounds(problems)
     extent = np.where(extent > 0, extent, 1)
     sizes = np.abs(x) + eps**0.25 * extent
     slopes, hessian = gradient_at(x), np.empty((x.shape[1], size, size))

@@ -242,6 +242,42 @@ def test_what_the_data_do_not_determine_has_infinite_errors(extra):
     assert not np.isnan(fit.covariance).any()
 
 
+@pytest.mark.parametrize("extra", [0, 12])
+def test_a_peak_that_never_meets_the_data_is_no_success(extra):
+    def residuals(p):
+        return [decay(p[:3]) + np.exp(-((T - p[3]) ** 2)), p[4:] - 1]
+
+    start = np.array([*START, 100] + [0] * extra)
+    fit = ga.least_squares(residuals, start, absolute_sigma=True)
+    x, covariance = curve_fit(absolute_sigma=True)
+    assert fit.reason is StopReason.STALLED
+    assert "no effect" in fit.message
+    assert_close(fit.x[:4], [*x, 100], 1e-7)
+    assert_close(fit.stderr[:3], np.sqrt(np.diag(covariance)), 1e-6)
+    assert fit.stderr[3] == np.inf
+    gap = np.where(start == 100, 0, np.inf)
+    assert ga.least_squares(residuals, start, lower=start - gap, upper=start + gap).success
+
+
+def test_float32_fits_to_noise_do_not_succeed_on_saddles():
+    def saturation(p, t, y):
+        return p[0] * t / (p[1] + t) - y
+
+    noise = np.random.default_rng(0).normal(size=(1000, 40)).astype("f4")[300:330]
+    t = np.linspace(0, 4, 40, dtype="f4")
+    fits = ga.least_squares(saturation, np.ones(2, "f4"), (t, noise), in_axes=(None, None, 0))
+    assert fits.success.sum() > 10
+    for x, y in zip(fits.x[fits.success], noise[fits.success], strict=True):
+        hessian = ga.hessian(lambda p, y=y: np.sum(saturation(p, t, y) ** 2))(x.astype(float))
+        assert np.linalg.eigvalsh(hessian)[0] > 0
+
+
+@pytest.mark.parametrize(("name", "most"), [("Brown and Dennis", 90), ("penalty I", 150)])
+def test_large_residuals_do_not_slow_a_fit_to_a_crawl(name, most):
+    (problem,) = (problem for problem in problems.classics() if problem.name == name)
+    assert ga.least_squares(problem.residuals, problem.x0).nfev < most
+
+
 def test_fewer_residuals_than_variables():
     fit = ga.least_squares(decay, START, (T[::30], Y[::30]))
     assert fit.success

@@ -47,6 +47,18 @@ class Factored(NamedTuple):
             change * (self.columns[-1, ...] * (-2 / norm) - change), axis=0
         )
 
+    def gradient(self, step: Array | None, norm: Array) -> Array:
+        """J'(J step + r) / norm."""
+        side = self.columns[-1, ...] if step is None else self.columns[-1, ...] + self._times(step)
+        return library_of(norm).xp.sum(self.columns[:-1, ...] * (side / norm), axis=1)
+
+    def is_within(self, distances: Array) -> Array:
+        """Roughly, whether a Gauss-Newton step moves no variable further than these."""
+        xp, size = library_of(distances).xp, distances.shape[0]
+        flat = xp.reshape(self.columns, (-1, *distances.shape[1:]))
+        diagonal = flat[: size * size : size + 1, ...]
+        return xp.all(xp.abs(self.columns[-1, ...]) <= xp.abs(diagonal) * distances, axis=0)
+
     def or_else(self, chosen: Array, other: Self) -> "Factored":
         return Factored(library_of(chosen).xp.where(chosen, self.columns, other.columns))
 

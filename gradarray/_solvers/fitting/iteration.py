@@ -23,6 +23,10 @@ _ROUNDING_MARGIN = 4.0
 # from which no gradient leads back.
 _MOST_SHRINKAGE = 1e-2
 _FASTEST_EASING = 0.1
+# The share of its extent by which a variable may still be from where the model would take it.
+_SETTLED = 3e-4
+# Curvature that less damping than this makes up for does not alter the scales.
+_SLIGHT_DAMPING = 0.03
 
 
 class Point(NamedTuple):
@@ -55,7 +59,7 @@ class State(NamedTuple):
     x: Array
     extent: Array  # each variable's largest magnitude so far
     lengths: Array
-    scale: Array  # each column's greatest length so far (Moré 1978)
+    scale: Array  # at least each column's greatest length so far (Moré 1978)
     margin: Array  # how far to keep from bounds on which a slope is not finite
     model: Any
     for_errors: Any
@@ -91,7 +95,10 @@ def advance(state: State, evaluate: Evaluate, box: Box | None, tol: float) -> tu
 
     # The rule of Nielsen (1999). A step too short to show anything needs less damping, not more.
     least = float(xp.finfo(norm.dtype).smallest_normal) / eps
-    is_timid = is_hidden & (state.growth <= 2) & (state.damping > least) & ~is_first
+    # Less damping than this is lost in the rounding of the shortest column.
+    shares = xp.where(state.lengths > 0, state.lengths / state.scale, 1.0)
+    is_damped = state.damping > (eps * xp.min(shares, axis=0)) ** 2 + least
+    is_timid = is_hidden & (state.growth <= 2) & is_damped & ~is_first
     fit = 2 * actual / xp.abs(predicted) - 1
     eased = xp.where(gains, 1 - fit * fit * fit, xp.astype(~is_hidden, norm.dtype))
     eased = xp.where(eased > _FASTEST_EASING, eased, _FASTEST_EASING)
@@ -114,12 +121,16 @@ def advance(state: State, evaluate: Evaluate, box: Box | None, tol: float) -> tu
     norm, offset = newer(point.norm, norm), newer(point.offset, state.offset)
     noise = xp.sum(lengths * size, axis=0) * eps
     is_stationary = accepted & (offset <= math.sqrt(tol + eps) * norm + noise)
+    # If poorly determined variables would still move, so small an offset may be that of a saddle.
+    is_settled = point.model.is_within((_SETTLED + math.sqrt(tol)) * extent)
+    is_stationary = is_stationary & (is_settled | (offset <= eps**0.75 * norm + noise))
     # At a multiple root in the origin, the residuals and their rounding would shrink for ever.
     first_norm = xp.where(is_first, norm, state.first_norm)
     is_stuck = is_stuck | (norm < eps**2 * xp.minimum(first_norm, xp.sum(lengths * extent, axis=0)))
     # Where the rank has fallen, a variable may have gone where nothing depends on it.
     # And one on which nothing has depended yet may be on a saddle, as in a * b at 0.
     scale = xp.maximum(state.scale, lengths)
+    scale = xp.where(gains & ~is_first, _stiffer(xp, state, point, trial - state.x, scale), scale)
     has_effect = (scale > 0) | (box.lower == box.upper) if box else scale > 0
     has_converged = is_stationary & (rank >= best_rank) & xp.all(has_effect, axis=0)
     state = State(
@@ -156,6 +167,20 @@ def _trial(xp: Any, state: State, box: Box | None) -> Array:
         again = x + state.model.step(scale, state.damping, state.norm, pins)
         trial = xp.where(pins[0], within, again)
     return clipped(xp.where(xp.isfinite(trial), trial, x), box)
+
+
+def _stiffer(xp: Any, state: State, point: Point, step: Array, scale: Array) -> Array:
+    """Raise the scale of a variable in which the model lacks more curvature than the damping adds.
+
+    Large residuals bend the cost in ways that J does not show. If one damping had to cover that for
+    the variable with the shortest column, it would bring all others to a crawl.
+    """
+    norm = state.norm
+    damping = xp.where(state.damping > _SLIGHT_DAMPING, state.damping, _SLIGHT_DAMPING)
+    missing = point.model.gradient(None, norm) - state.model.gradient(step, norm)
+    length = xp.sqrt(xp.sum((state.scale * step / norm) ** 2, axis=0))
+    needed = xp.abs(missing) / (damping * length)
+    return xp.where(needed > scale, xp.minimum(needed, 2 * scale), scale)
 
 
 def _uneven(x: Array) -> Array:

@@ -49,6 +49,14 @@ class Products(NamedTuple):
         change = self.times(step) / norm
         return library_of(step).xp.sum(change * (self.residuals * (-2 / norm) - change))
 
+    def gradient(self, step: Array | None, norm: Array) -> Array:
+        side = self.residuals if step is None else self.residuals + self.times(step)
+        return self.transposed_times(side / norm) * self.free
+
+    def is_within(self, distances: Array) -> Array:
+        """That would take another solve, so the offset alone decides."""
+        return library_of(distances).xp.all(distances >= 0)
+
     def or_else(self, chosen: Array, other: Any) -> Any:
         return self if bool(chosen) else other
 

@@ -9,8 +9,18 @@ from .. import result as stops
 from ..lbfgs.descent import Limits
 from ..problems import Problems
 from ..result import Stop
-from ..second_order import MOST_VARIABLES, are_minima, evaluations_to_check, short_step
+from ..second_order import (
+    MOST_VARIABLES,
+    are_minima,
+    evaluations_to_check,
+    host_bounds,
+    on_host,
+    short_step,
+)
 from .iteration import State
+
+# Variables without effect are moved by these multiples of their values: a little, and then far.
+_MOVES = (1e-4, -1.0, 1e3, -1e3)
 
 
 @np.errstate(all="ignore")
@@ -39,6 +49,8 @@ def verdicts(
         least = np.full_like(state.norm, np.finfo(scale.dtype).smallest_normal / eps)
         step = state.model.step(scale, least, state.norm)
         is_minimum &= np.all(np.abs(step) <= short_step(eps, limits.tol) * state.extent, axis=0)
+        # The model cannot tell a minimum from a saddle, so Newton's method decides wherever it can.
+        is_minimum &= _is_ill_conditioned(state, eps)
     # Nothing is lower than 0, however singular the Jacobian is there.
     at_origin = np.all((np.abs(state.x) <= eps * state.extent) | (state.scale == 0), axis=0)
     is_zero = (norm <= eps**0.5 * state.first_norm) & (norm <= noise / eps ** (1 / 3))
@@ -46,22 +58,29 @@ def verdicts(
     # A robust loss may have underflowed.
     is_zero &= (norm > 0) | (state.offset <= noise)
 
-    unused, is_saddle = state.scale == 0, np.zeros_like(is_zero)
-    in_doubt = np.isfinite(norm) & (~is_minimum | unused.any(axis=0)) & ~is_zero & can_check
-    cost = evaluations_to_check(size)
+    lower, upper = host_bounds(problems)
+    unused = (state.scale == 0) & (lower != upper)
+    has_unused, (is_saddle, is_unfitted) = unused.any(axis=0), np.zeros((2, len(norm)), bool)
+    in_doubt = np.isfinite(norm) & (~is_minimum | has_unused) & ~is_zero & can_check
+    cost = evaluations_to_check(size) + (1 + len(_MOVES)) * has_unused
     is_out = in_doubt & (state.evaluations + cost > limits.max_eval)
     checked = in_doubt & ~is_out
     if len(rows := np.flatnonzero(checked)):
-        x, extent, unused = state.x[:, rows], state.extent[:, rows], unused[:, rows]
+        x, extent, least = state.x[:, rows], state.extent[:, rows], negligible[rows] / 2
         confirmed, is_saddle[rows] = are_minima(
-            problems, gradient_of(rows), x, extent, unused, negligible[rows] / 2, eps, limits.tol
+            problems, gradient_of(rows), x, extent, unused[:, rows], least, eps, limits.tol
         )
         is_minimum[rows] |= confirmed
+    if len(rows := np.flatnonzero(checked & has_unused)):
+        is_unfitted[rows] = _matter_elsewhere(
+            problems, gradient_of(rows), state.x[:, rows], unused[:, rows]
+        )
     cases = [
         (~np.isfinite(norm), stops.NON_FINITE_FIT),
         (is_zero, stops.NO_RESIDUALS),
         (is_out, stops.OUT_OF_EVALUATIONS),
         (is_saddle, stops.SADDLE),
+        (is_unfitted, stops.NO_EFFECT),
         (is_minimum, stops.WITHIN_TOL if limits.tol > eps else stops.AT_PRECISION),
         (lost_rank, stops.PLATEAU),
         (~np.isfinite(state.failure), stops.NON_FINITE_STEP),
@@ -69,3 +88,29 @@ def verdicts(
     ]
     first = np.argmax([holds for holds, _ in cases], axis=0)
     return [cases[k][1] for k in first], cost * checked
+
+
+def _is_ill_conditioned(state: State, eps: float) -> np.ndarray:
+    """Whether differences of the gradient would lose the least curvature in their errors."""
+    columns = state.model.columns[:-1] / state.lengths[:, None]
+    values = np.linalg.svd(np.where(np.isfinite(columns), columns, 0).T, compute_uv=False)
+    return values[:, -1] ** 2 <= 10 * eps**0.5
+
+
+def _matter_elsewhere(
+    problems: Problems, gradient: Callable[[Array], Array], x: np.ndarray, unused: np.ndarray
+) -> np.ndarray:
+    """Whether variables have no effect near x but do further off, as a peak far from the data."""
+    gradient_at, bounds = on_host(problems, gradient), host_bounds(problems)
+    here = gradient_at(x)
+
+    def has_effect(move: float) -> np.ndarray:
+        moved = np.clip(x + move * np.where(x == 0, 1, x), *bounds)
+        try:
+            return np.any(gradient_at(np.where(unused, moved, x).astype(x.dtype)) != here, axis=0)
+        except (ArithmeticError, ValueError, RuntimeError):
+            # A point that only this check visits must do no harm.
+            return np.ones(x.shape[1], bool)
+
+    near, *far = map(has_effect, _MOVES)
+    return ~near & np.any(far, axis=0)
