@@ -55,8 +55,21 @@ def jacobian(example, left, right):
     right.legend(frameon=False)
 
 
+def fitting(example, left, right):
+    t, grid, band = example["t"], example["grid"], example["band"]
+    left.scatter(t, example["y"], s=8, color="gray", label="data")
+    left.plot(grid, example["curve"], label="fit")
+    left.set(xlabel="t", ylabel="y")
+    left.legend(frameon=False)
+    right.scatter(t, -example["fit"].fun, s=8, color="gray")
+    right.fill_between(grid, -band, band, alpha=0.4, label="one standard error of the curve")
+    right.set(xlabel="t", ylabel="data minus fit", ylim=(-0.15, 0.15))
+    right.legend(loc="upper center", frameon=False)
+
+
 def main():
     pictures = {embeddings: "embeddings.md", optimizers: "optimizers.md", jacobian: "transforms.md"}
+    pictures[fitting] = "fitting.md"
     for draw, page in pictures.items():
         name = f"{draw.__name__}.png"
         figure, panels = plt.subplots(1, 2, figsize=(8, 2.8), layout="constrained")
