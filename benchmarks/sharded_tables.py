@@ -69,9 +69,9 @@ def bytes_sent(engine, step):
 
 
 def formula(ranks, batch):
-    """That of docs/scaling.md, for two lookups in one float32 table."""
+    """That of docs/scaling.md, for two lookups in one float32 table, all_reduce and a step."""
     distinct = [np.unique(ids).size for ids in (*batch[:2], np.hstack(batch[:2]))]
-    return round((ranks - 1) / ranks * sum(distinct) * (8 + 4 * WIDTH) + (ranks - 1) * 40)
+    return round((ranks - 1) / ranks * sum(distinct) * (8 + 4 * WIDTH) + (ranks - 1) * 72)
 
 
 def peak_megabytes():

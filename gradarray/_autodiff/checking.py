@@ -10,7 +10,7 @@ from .._arrays import HALVES, PRECISIONS, Array, dtype_name, library_of, scalars
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import GradientMismatchError, InvalidArgumentError
-from .leaves import Argument, densely
+from .leaves import Argument, densely, refuse_table
 from .traced import is_complex, is_float
 from .transforms import vjp
 
@@ -52,6 +52,8 @@ def check_grads(
     order = scalars.integer("order", order, 1)
     argument = Argument(x)
     sources = {name: argument.sources[name] for name in argument._params._trainable}
+    for name, source in sources.items():
+        refuse_table("check_grads", name, source)
     # A Python number stays one, so that it goes with arrays of any library.
     point = {n: a if type(a) in _NUMBERS else library_of(a).detach(a) for n, a in sources.items()}
     dtypes = {"float64" if type(a) in _NUMBERS else dtype_name(a) for a in point.values()}

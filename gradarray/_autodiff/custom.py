@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._arrays import Array, library_of, scalars, work_dtype
+from .._containers.shards import ShardedTable
 from .._containers.sparse import SparseRows, check_float
 from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import InvalidArgumentError, NotDifferentiableError
@@ -16,6 +17,7 @@ from .backward import Total
 from .batching.core import holds_batched, union
 from .batching.loops import looped
 from .graph import Edges, Flow, Memory, Node, batched_kind
+from .leaves import refuse_table
 from .linearity import checked_linear
 from .primitive import record, value_at
 from .rules.lookup import Rows, checked_ids
@@ -92,7 +94,12 @@ class custom_vjp:
             if bound.kwargs.keys() & kwargs.keys():
                 raise InvalidArgumentError(f"{self._name} cannot take keyword-only arguments")
             args = bound.args
-        traced = {n: x for n, x in _by_position(args).items() if type(x) is Traced}
+        traced = {}
+        for name, x in _by_position(args).items():
+            if type(x) is Traced:
+                traced[name] = x
+            elif isinstance(x, ShardedTable) and type(x._token) is Traced:
+                refuse_table(f"the custom_vjp {self._name}", x._name, x)
         if not traced:
             return _at_once_or_in_turn(self._fun, *args)
         if self._passes is None:

@@ -8,7 +8,7 @@ from .._containers.parameters import Parameters
 from .._containers.tree import Tree, map_leaves, named_leaves
 from .._errors import InvalidArgumentError
 from . import ops
-from .leaves import Argument, densely
+from .leaves import Argument, densely, refuse_table
 from .linearity import in_forward_mode
 from .rules.helpers import arange_like
 from .traced import Traced, is_complex, is_float, plain, size_of
@@ -73,6 +73,7 @@ def _tangents(argument: Argument, v: Tree) -> dict[str, Array]:
                 f"give None for {name!r}, or make it a copy in x"
             )
         if name in argument._params._trainable:
+            refuse_table("jvp", name, source)
             like = source if hasattr(source, "shape") else ops.positive(source)
             tangents[name] = as_gradient(f"the tangent {name!r}", tangent, like)
     return tangents

@@ -14,7 +14,7 @@ from .._program.active import is_python_float
 from . import ops
 from .forward import pushed_forward
 from .graph import Flow
-from .leaves import Argument, Arguments, densely
+from .leaves import Argument, Arguments, densely, refuse_table
 from .linearity import checks_devices
 from .primitive import Primitive
 from .rules.helpers import arange_like
@@ -100,6 +100,8 @@ def value_and_jacobian(
     y, pullback = vjp(lambda x: map_leaves(marked, f(x)), x)
     inputs, results = _floats(sources), _floats(named_leaves(y))
     trainable = (x if isinstance(x, Arguments) else Argument(x)).trainable()
+    for name in trainable:
+        refuse_table("jacobian or hessian", name, sources[name])
     moving = {name: inputs[name] for name in trainable}
     blocks = None
     if _count(moving) < _count(results):

@@ -110,6 +110,14 @@ def _within(position: int, argument: Argument, name: str) -> str:
     return f"{position}" if argument.is_bare(name) else f"{position}.{name}"
 
 
+def refuse_table(user: str, name: str, leaf: Any) -> None:
+    if isinstance(leaf, ShardedTable):
+        raise NotDifferentiableError(
+            f"{user} cannot differentiate in {name!r}, which is a ShardedTable; look up the rows "
+            "first, and differentiate in those"
+        )
+
+
 def _stand_ins(leaves: dict[str, Any]) -> dict[str, Any]:
     kinds = set(map(type, leaves.values()))
     if kinds == {np.ndarray} or not any(issubclass(k, _NOT_PARAMETERS) for k in kinds):
@@ -125,7 +133,7 @@ def _each_stand_in(leaves: dict[str, Any]) -> dict[str, Any]:
 def _stand_in(leaf: Any, made: dict[Hashable, Array]) -> Any:
     """What `Parameters` can judge. Traced arrays are tied only if they are one object."""
     if isinstance(leaf, ShardedTable):
-        return made.setdefault(id(leaf._local), np.zeros(1))
+        return np.int64(0) if leaf._is_frozen() else made.setdefault(id(leaf._local), np.zeros(1))
     if isinstance(leaf, BatchedBase) and not (leaf._batches and is_float(leaf)):
         return np.int64(0) if leaf._batches else _stand_in(leaf._value, made)
     if isinstance(leaf, Traced | BatchedBase):

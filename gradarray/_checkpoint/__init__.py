@@ -52,7 +52,7 @@ def save(
             kept. If it is itself based on `path`, it is first rewritten to do without that.
     """
     params = settle(params)
-    ranks = Ranks(params, optimizer)
+    ranks = Ranks(params, optimizer, "ga.save")
 
     def gather() -> tuple[tuple[str, str | None, Draft], dict[str, Any]]:
         paths = _name("path", path), None if base is None else _name("base", base)
@@ -126,7 +126,7 @@ def load(
             does not fit what is given. Nothing has changed.
     """
     params = settle(params)
-    ranks = Ranks(params, optimizer)
+    ranks = Ranks(params, optimizer, "ga.load")
 
     def check() -> tuple[tuple[str, Parameters | None, dict[str, Stateful]], None]:
         name, owners = _name("path", path), _stateful(optimizer, scaler)
@@ -185,7 +185,7 @@ def warm_start(
             Nothing has changed.
     """
     params = settle(params)
-    ranks = Ranks(params, optimizer)
+    ranks = Ranks(params, optimizer, "ga.warm_start")
 
     def check() -> tuple[tuple[str, Parameters], None]:
         _stateful(optimizer, None)

@@ -83,7 +83,8 @@ def mark_shards(sections: State, params: Mapping[str, Shard], held: Mapping[str,
 class Ranks:
     """The processes that hold the given leaves: just this one, unless some are sharded."""
 
-    def __init__(self, params: Tree, optimizer: Any) -> None:
+    def __init__(self, params: Tree, optimizer: Any, call: str) -> None:
+        self._call = call
         shards = dict(optimizer._held_shards()) if isinstance(optimizer, Stateful) else {}
         # A fault in the arguments is raised later, when the other ranks can be told of it.
         with contextlib.suppress(GradArrayError):
@@ -98,7 +99,7 @@ class Ranks:
         if self.engine is None:
             result, report = work()
             return result, [report]
-        result, reports = on_every_rank(self.engine, work)
+        result, reports = on_every_rank(self.engine, work, self._call)
         return result, list(map(json.loads, reports))
 
     def on_first(self, work: Callable[[], T]) -> T:

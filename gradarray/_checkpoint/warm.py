@@ -138,6 +138,12 @@ def start_warm(
     """The result, and the names that were loaded without their state."""
     fitting, live = Fitting(), {} if optimizer is None else optimizer._live_state()
     saved_state = restore.sections.get("optimizer", {})
+    # An optimizer of a part of the tree has its own names for the same arrays.
+    by_array = {id(array): name for name, array in params.items()}
+    param_of = {
+        name: name if params.get(name) is array else by_array.get(id(array), name)
+        for name, array in ({} if optimizer is None else optimizer._held_params()).items()
+    }
 
     def match() -> tuple[tuple[dict[str, Fitted], State, list[str]], list[str]]:
         saved = untied(written := restore.section("params"))
@@ -145,11 +151,11 @@ def start_warm(
         records, groups = {}, params._tied(params)
         shards = {} if optimizer is None else optimizer._held_shards()
         for name, own in live.get("state", {}).items():
-            if name in sources:
+            if (param := param_of[name]) in sources:
                 # A tied group's state was saved under whichever name came first then.
-                old = next(n for n in groups[params._first_name[name]] if n in used)
+                old = next(n for n in groups[params._first_name[param]] if n in used)
                 old = written[old] if isinstance(written[old], str) else old
-                record = saved_state.get("state", {}).get(old, {})
+                record = saved_state.get("state", {}).get(old if param == name else name, {})
                 records[name] = fitting.record(name, own, record, saved[old], shards.get(name))
         unfit = [name for name, record in records.items() if record is None]
         return (sources, records, [name for name in saved if name not in used]), unfit
@@ -174,7 +180,8 @@ def start_warm(
                     raise
                 unfit.update(optimizer._held_params())
         plans.append(plan_parameters(params, sources, optimizer))
-        return plans, [name for name in sources if name in unfit]
+        stateless = {param_of[name] for name in unfit}
+        return plans, [name for name in sources if name in stateless]
 
     stateless = restore.commit(plan)
     loaded = tuple(name for name in params if name in sources)

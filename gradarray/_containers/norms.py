@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays import Array, library_of, on_device_of
 from .._backends import Number, backend_for, combine_norms
-from .._collectives import Engine
+from .._collectives import Engine, announce
 from .entries import Entry, merged_entry, values_of
 from .parameters import grouped
 from .shards import is_dtensor
@@ -53,7 +53,8 @@ def _dtensor_norms(entries: Iterable[Entry], order: float) -> Iterator[float]:
 
 
 def _over_ranks(engine: Engine, norm: Number, order: float) -> float:
-    return combine_norms(engine.gather(np.array([float(norm)]))[:, 0].tolist(), order)
+    norms, _ = announce(engine, "a norm or all_finite of sharded gradients", b"", float(norm))
+    return combine_norms(norms.tolist(), order)
 
 
 def _arrays_norm(arrays: Sequence[Array], order: float) -> Number:

@@ -4,14 +4,13 @@ Each distinct id travels once. Ids are routed on the host, where the engines nee
 """
 
 import math
-import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._arrays import Array, dtype_name, library_of
-from .._collectives import Engine, raise_on_every_rank
+from .._collectives import Engine, announce, raise_on_every_rank
 from .._errors import ParameterMismatchError
 from .._ext import load_kernels
 from .shards import ShardedTable
@@ -45,15 +44,15 @@ def fetch(table: ShardedTable, name: str, ids: Array | Exception) -> Fetched:
     """The rows at checked 1-D ids. A rank that has none gives its error, and then all raise."""
     engine, local = table._engine, table._local
     library, failed = library_of(local), isinstance(ids, Exception)
-    label = zlib.crc32(ascii((name, table.shape, dtype_name(local))).encode())
-    header = np.full((engine.size, 2), (_FAILED, label), np.int64)
+    counts = [_FAILED] * engine.size
     if not failed:
         keys, positions = grouping.distinct(_keys(table, library.to_host(ids)), _key_limit(table))
-        header[:, 0] = counts = _counts(table, keys)
-    asked, labels = exchanged(engine, header, [1] * engine.size, [1] * engine.size).T.tolist()
-    if _FAILED in asked:
+        counts = _counts(table, keys)
+    facts = ascii((name, table.shape, dtype_name(local))).encode()
+    arriving, is_same = announce(engine, "a lookup in a ShardedTable", facts, counts)
+    if _FAILED in (asked := arriving.tolist()):
         raise_on_every_rank(engine, ids if failed else None)
-    if len(set(labels)) > 1:
+    if not is_same:
         raise ParameterMismatchError(
             f"this rank looks up {name or 'a table'} of shape {table.shape} and dtype "
             f"{dtype_name(local)} while another looks up a different table; every rank must make "

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 import numpy as np
 
 from .._arrays import FLOATS, Array, dtype_name, find_library, library_of, scalars
-from .._collectives import Engine, engine_for
-from .._errors import InvalidArgumentError, NotDifferentiableError
+from .._collectives import Engine, announce, engine_for
+from .._errors import InvalidArgumentError, NotDifferentiableError, ParameterMismatchError
 from .sparse import SparseRows
 
 _PIECE_ELEMENTS = 1 << 22
+_NOT_AN_ARRAY = "a ShardedTable is not an array; read it with ga.embedding, or use table.gather()"
 
 
 class Shard(NamedTuple):
@@ -75,6 +76,14 @@ class ShardedTable:
         self._check_plain("local")
         return self._local
 
+    @local.setter
+    def local(self, rows: Array) -> None:
+        # `table.local *= 2` ends by assigning the same array.
+        if rows is not self._local:
+            raise InvalidArgumentError(
+                "local cannot be replaced; write to it, as in local[...] = x"
+            )
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of the whole table."""
@@ -85,6 +94,8 @@ class ShardedTable:
         self._check_plain("gather()")
         library, engine, local = library_of(self._local), self._engine, self._local
         dtype, device, inner = dtype_name(local), library.device(local), self._shape[1:]
+        if not announce(engine, "ShardedTable.gather", ascii((self._shape, dtype)).encode(), 0)[1]:
+            raise ParameterMismatchError(f"this rank gathers {self}, and another a different table")
         whole = library.empty(self._shape, dtype, device)
         # In pieces, so that nothing but the result is large.
         count = max(1, _PIECE_ELEMENTS // max(1, engine.size * math.prod(inner)))
@@ -121,6 +132,9 @@ class ShardedTable:
         """A gradient of zero."""
         return SparseRows([], (self._origin or self)._token, self._shape)
 
+    def _is_frozen(self) -> bool:
+        return library_of(self._local).is_marked_frozen(self._local)
+
     def _check_plain(self, what: str) -> None:
         if type(self._token) is not type((self._origin or self)._token):
             raise NotDifferentiableError(
@@ -135,9 +149,11 @@ class ShardedTable:
         )
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise InvalidArgumentError(
-            "a ShardedTable is not an array; read it with ga.embedding, or use table.gather()"
-        )
+        raise InvalidArgumentError(_NOT_AN_ARRAY)
+
+    @classmethod
+    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InvalidArgumentError(_NOT_AN_ARRAY)
 
     def __repr__(self) -> str:
         return (

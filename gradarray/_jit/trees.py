@@ -106,7 +106,8 @@ def _as_branch(value: Any) -> tuple[Any, Any, Callable[[Any], Any]] | None:
     if isinstance(value, ShardedTable):
         origin = value._origin or value
         make = functools.partial(origin._with_token, name=value._name)
-        return (kind, Identity(origin), value._name), [value._token], lambda parts: make(parts[0])
+        key = kind, Identity(origin), value._name, origin._is_frozen()
+        return key, [value._token], lambda parts: make(parts[0])
     if kind is Parameters:
         frozen = tuple(name for name in value if not value._trains(name))
         return (kind, frozen), [value.tree], lambda trees: Parameters(trees[0], frozen)

@@ -9,18 +9,19 @@ import numpy as np
 
 from .._arrays import Array, library_of, on_device_of
 from .._backends import combine_norms
-from .._collectives import Engine, raise_on_every_rank
+from .._collectives import Engine, announce, on_every_rank
 from .._containers.entries import Entry, as_entry, label_for, summed
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.norms import total_norm
 from .._containers.parameters import grouped
 from .._containers.shards import Shard, ShardedTable, is_dtensor
-from .._containers.sparse import IdleRows, SparseRows
+from .._containers.sparse import IdleRows, OwnRowsShape, SparseRows
 from .._containers.tree import Tree
 from .._errors import InvalidArgumentError, ParameterMismatchError
 from .step import Update, checked_grad_scale, checked_max_norm, unaliased
 
 _ABSENT, _EMPTY, _PRESENT = range(3)
+_STEP = "an optimizer's step"
 _COPY = attrgetter("engine", "is_first_copy")
 
 
@@ -61,18 +62,34 @@ def agree(
     # The greatest of each of these is handed on from engine to engine, and so reaches every rank.
     greatest, totals = np.concatenate([[norms.get(None, 0.0) + unbounded], flags, -flags]), []
     for engine in engines:
-        ranks = engine.gather(np.array([error is not None, norms.get(engine, 0.0), *greatest]))
-        if ranks[:, 0].any():
-            try:
-                raise_on_every_rank(engine, error)
-            except Exception as caught:
-                error = caught
-        greatest = ranks[:, 2:].max(axis=0)
-        totals.append(combine_norms(ranks[:, 1].tolist(), 2))
+        try:
+            facts = greatest.tobytes() if error is None else b""
+            each, is_same = announce(engine, _STEP, facts, norms.get(engine, 0.0))
+            totals.append(combine_norms(each.tolist(), 2))
+            if not is_same:
+                greatest = _greatest(engine, greatest, error)
+        except Exception as caught:
+            error = caught
     if error is not None:
         raise error
     norm = combine_norms([float(greatest[0]), *totals], 2)
     return _with_norm(parts, norm), -greatest[1 + flag_count :], greatest[1 : 1 + flag_count]
+
+
+def _greatest(engine: Engine, numbers: np.ndarray, error: Exception | None) -> np.ndarray:
+    """Of each number over the ranks, unless one has an error."""
+    import json
+
+    def report() -> tuple[None, list[float]]:
+        if error is not None:
+            raise error
+        return None, numbers.tolist()
+
+    reports = list(map(json.loads, on_every_rank(engine, report, _STEP)[1]))
+    if len(set(map(len, reports))) > 1:
+        raise ParameterMismatchError("the ranks' optimizers hold different sharded parameters")
+    greatest: np.ndarray = np.max(reports, axis=0)
+    return greatest
 
 
 def _with_norm(parts: Sequence[Part], norm: float) -> list[Update]:
@@ -90,6 +107,8 @@ def plan_across_ranks(
 ) -> list[Update]:
     """`plan` of the gradients' leaves, for an optimizer that holds the shards' local arrays."""
     entries: dict[str, Entry] = {}
+    # The ranks may have listed their parameters in different orders.
+    shards = dict(sorted(shards.items()))
 
     def split(name: str) -> tuple[Any, ...]:
         return (shards[name].engine, shards[name].is_first_copy) if name in shards else ()
@@ -130,6 +149,16 @@ def plan_across_ranks(
     return updates
 
 
+def refuse_own_rows(leaves: Mapping[str, Any]) -> None:
+    """For the gradients of parameters that are not sharded."""
+    for name, leaf in leaves.items():
+        if isinstance(leaf, SparseRows) and type(leaf.shape) is OwnRowsShape:
+            raise ParameterMismatchError(
+                f"{label_for(name)} has one rank's rows of a ShardedTable, but the optimizer has "
+                "no such table of that name; make the optimizer from the table itself"
+            )
+
+
 def _state(entry: Entry | None) -> int:
     if entry is None:
         return _ABSENT
@@ -145,6 +174,7 @@ def _localised(shards: Mapping[str, Shard], leaves: Mapping[str, Any]) -> dict[s
             from .._containers.dtensors import redistributed
 
             given[name] = redistributed(given[name], shard.leaf)
+    refuse_own_rows(entries)
     for names in grouped(filter(shards.__contains__, leaves), lambda n: id(shards[n])).values():
         own = [_local_gradient(name, given[name], shards[name]) for name in names]
         entries[names[0]] = own[0] if len(own) == 1 else summed(own)

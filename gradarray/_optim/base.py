@@ -24,7 +24,7 @@ from .._containers.state import (
 )
 from .._containers.tree import Tree
 from .._errors import CheckpointError, InvalidArgumentError
-from .across_ranks import plan_across_ranks
+from .across_ranks import plan_across_ranks, refuse_own_rows
 from .owner import ParameterOwner
 from .step import StepInfo, Update, run_step
 from .storage import MASTER
@@ -83,7 +83,10 @@ class Optimizer(Stateful):
                 max_norm,
             )
         else:
-            updates = self._plan(leaves_of(grads), *rest)
+            leaves = leaves_of(grads)
+            if ShardedTable._in_use:
+                refuse_own_rows(leaves)
+            updates = self._plan(leaves, *rest)
         StepWatch.note(self._held_params)
         return run_step(updates, grad_scale, max_norm, self._count)
 

@@ -6,19 +6,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from .._arrays import recorded
+from .._arrays.recorded import NotRecordable as NotRecordable
+
 if TYPE_CHECKING:
     from .recorder import Recorder
     from .storage import Geometry, Storage
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-active: ContextVar["Recorder | None"] = ContextVar("recorder", default=None)
+active: ContextVar["Recorder | None"] = recorded.recorder
 # Whether a recording waits for the code that runs now, which works on its examples.
 _paused: ContextVar[bool] = ContextVar("paused", default=False)
-
-
-class NotRecordable(BaseException):
-    """The function has to run plainly. It is no `Exception`, so that its code cannot swallow it."""
 
 
 class Wrapper:

@@ -157,3 +157,19 @@ def test_a_file_without_parameters_is_refused(path):
     ga.save(path, extra=1)
     with pytest.raises(ga.CheckpointError, match="no params"):
         ga.warm_start(path, np.ones(1))
+
+
+def test_an_optimizer_of_part_of_the_tree_takes_its_state(tmp_path):
+    def run():
+        params = {"w": np.ones(3), "encoder": {"w": np.ones(3)}}
+        return params, ga.Adam(params["encoder"])
+
+    params, opt = run()
+    opt.step({"w": np.arange(3.0)})
+    ga.save(tmp_path / "run", params=params, optimizer=opt)
+    params, fresh = run()
+    del params["w"]
+    ga.warm_start(tmp_path / "run", params, fresh)
+    np.testing.assert_equal(fresh.state_dict(), opt.state_dict())
+    with pytest.warns(UserWarning, match="encoder.w"):
+        ga.warm_start(tmp_path / "run", params, ga.Adagrad(params["encoder"]))

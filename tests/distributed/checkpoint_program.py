@@ -340,7 +340,7 @@ def one_ranks_error_raises_on_all_and_changes_nothing(world):
             return checksum
 
         for path in ("run", "new"):
-            fails = pytest.raises((OSError, ga.GradArrayError), match="no space")
+            fails = pytest.raises(OSError, match="no space")
             with mock.patch.object(container, "write", filling), fails:
                 save(path, opt)
     world.wait()

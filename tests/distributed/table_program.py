@@ -5,6 +5,7 @@ Each rank also trains the whole model on the whole batch by itself, which gives 
 
 import contextlib
 import copy
+import itertools
 import json
 import os
 import sys
@@ -373,6 +374,74 @@ def lookups_in_another_order_raise_on_all(world):
 
 
 @scenario
+def ranks_in_different_calls_raise_and_do_not_wait(world):
+    _, p = models(world)
+    opt, path = with_row_adagrad(p), world.folder / "never"
+    grads = ga.grad(lambda p: ga.embedding(p["items"], [0]).sum())(p)
+    reduced = world.reduce(grads, p)
+    calls = {
+        "lookup": lambda: ga.embedding(p["items"], [0]),
+        "gather": p["items"].gather,
+        "all_reduce": lambda: world.reduce(grads, p),
+        "norm": reduced.norm,
+        "step": lambda: opt.step(reduced),
+        "save": lambda: ga.save(path, params=p),
+        "load": lambda: ga.load(path, params=p),
+    }
+    for usual, odd in itertools.permutations(calls, 2):
+        with pytest.raises(ga.InvalidArgumentError, match=f"{usual}.* while .*{odd}"):
+            calls[odd if world.last else usual]()
+    with pytest.raises(ga.ParameterMismatchError, match="different table"):
+        p["bias" if world.last else "items"].gather()
+    with pytest.raises(ga.ParameterMismatchError, match="different sharded parameters"):
+        ga.SGD({"items": p["items"]} if world.last else p).step(reduced)
+    assert_equal(p["items"].gather(), start()["items"])
+
+
+@scenario
+def ranks_may_list_their_parameters_in_another_order(world):
+    check_training(world, lambda p: ga.NAdam(dict(sorted(p.items(), reverse=world.last))))
+    _, p = models(world)
+    grads = ga.grad(lambda p: ga.embedding(p["items"], [0]).sum())(p)
+    ga.SGD(dict(sorted(p.items(), reverse=world.last)), lr=1).step(world.reduce(grads, p))
+    assert_close(p["items"].gather()[0], start()["items"][0] - world.size)
+
+
+@scenario
+def a_jitted_function_communicates_at_every_call(world):
+    table, x = world.table(np.arange(5.0)), world.lib.array(np.ones(5))
+    f = ga.jit(lambda x: x + table.gather())
+    # The other ranks' gradients are no argument, and this rank may have none.
+    g = ga.jit(lambda x: world.reduce({"x": x} if world.last else {}, None)["x"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "jit runs .* plainly")
+        for count in range(1, 4):
+            assert_equal(f(x), np.arange(5.0) + count)
+            assert_equal(g(x * count), np.full(5, 1.0 * count))
+            table.local += 1
+
+
+@scenario
+def a_torch_parameter_that_needs_no_gradient_is_frozen(world):
+    if world.lib.name != "torch":
+        return
+    import torch
+
+    _, p = models(world)
+    p["items"] = ShardedTable(torch.nn.Parameter(p["items"].local), HEIGHT, world.group)
+
+    def f(p):
+        return (ga.embedding(p["items"], [1]) @ p["w"]).sum()
+
+    for gradient in ga.grad(f), ga.jit(ga.grad(f)):
+        for trains in True, False:
+            p["items"].local.requires_grad_(trains)
+            assert (gradient(p)["items"] is not None) == trains
+    with pytest.raises(ga.InvalidArgumentError, match=r"ga\.embedding"):
+        torch.nn.functional.embedding(torch.tensor([1]), p["items"])
+
+
+@scenario
 def a_step_that_one_rank_refuses_changes_nothing_on_any(world):
     _, p = models(world)
     opt = with_row_adagrad(p)
@@ -411,6 +480,9 @@ def what_cannot_be_right_raises(world):
     def f(table):
         return (ga.embedding(table, [1]) ** 2).sum()
 
+    custom = ga.custom_vjp(f)
+    custom.defvjp(lambda table: (f(table), None), lambda *_: (None,))
+    reduced = world.reduce({"items": ga.grad(f)(table)}, p)
     refused = {
         "of the 23 rows": lambda: ShardedTable(whole["items"], HEIGHT, world.group),
         "floating point": lambda: world.table(np.arange(5)),
@@ -423,6 +495,13 @@ def what_cannot_be_right_raises(world):
         "Muon needs all": lambda: ga.Muon({"items": table}),
         "to_device needs all": lambda: ga.SGD(p).to_device("cpu"),
         "ShardedTable|sharded": lambda: ga.minimize(f, table),
+        "custom_vjp f cannot": lambda: ga.grad(custom)(table),
+        "jvp cannot": lambda: ga.jvp(f, table, whole["items"]),
+        "jacobian or hessian cannot": lambda: ga.jacobian(f)(table),
+        "check_grads cannot": lambda: ga.check_grads(f, table),
+        "cannot be replaced": lambda: setattr(table, "local", table.local * 2),
+        "from the table itself": lambda: ga.SGD(whole).step(reduced),
+        "no such table": lambda: ga.SGD({**p, "items": whole["items"]}).step(reduced),
         "cannot be pickled": lambda: copy.deepcopy(p),
     }
     for match, call in refused.items():
@@ -451,7 +530,8 @@ def bytes_follow_the_manual_and_memory_is_the_batchs(world):
         opt.step(world.reduce(ga.grad(lambda t: ga.embedding(t, ids).sum())(table), table))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert sum(sent) == (size - 1) * (100 * (16 + (4 + 4) * width) + 24)
+    # all_reduce and the step each start with 16 bytes for every rank.
+    assert sum(sent) == (size - 1) * (100 * (16 + (4 + 4) * width) + 24 + 2 * 16)
     assert peak < 8 * ids.size * width * 4
     assert (ga.embedding(table, ids) < 0).all()
     path.unlink()
