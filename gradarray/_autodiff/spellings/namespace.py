@@ -83,7 +83,7 @@ def namespace_asked_by(caller: FrameType, library: Library) -> Any:
     SciPy refuses a mix of namespaces, and calls its ufuncs only for its own NumPy namespace. In
     those two cases it is given what it uses for plain arrays.
     """
-    if caller.f_globals.get("__name__", "").startswith("scipy._lib."):
+    if caller.f_globals.get("__name__", "").startswith(("scipy._lib.", "scipy._external.")):
         ask, arrays = caller.f_globals.get("array_namespace"), caller.f_locals.get("xs", ())
         others = [x for x in arrays if type(x) is not Traced and hasattr(x, "shape")]
         origin = caller.f_back and caller.f_back.f_back
