@@ -67,7 +67,8 @@ build_options = {"parallel": os.cpu_count()}
 if WINDOWS:
     # Python supplies the first two flags elsewhere, and its headers define MS_WIN64 only for MSVC.
     FLAGS += ["-fwrapv", "-DNDEBUG", "-DMS_WIN64="]
-    LINK_FLAGS = ["-static-libgcc", "-s"]  # Python does not look for DLLs on PATH
+    # Python does not look for GCC's DLLs on PATH. GA_LIBM in platform.h needs Windows' C runtime.
+    LINK_FLAGS = ["-static-libgcc", "-lucrt", "-s"]
     if not is_clang:
         # GCC spills AVX registers with aligned moves, to a stack that it cannot align on Windows.
         FLAGS.append("-Wa,-muse-unaligned-vector-move")

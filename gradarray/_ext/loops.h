@@ -140,7 +140,7 @@ static inline int64 floor_divide(int64 a, int64 b) {
     TEST(X, T, not_equal, 2, a != b)
 
 #define VECTORISED(X, T, w, name) UNARY(X, T, name, 1, ga_##name##_##w(a))
-#define FROM_LIBM(X, T, f, name) UNARY(X, T, name, 0, name##f(a))
+#define FROM_LIBM(X, T, f, name) UNARY(X, T, name, 0, GA_LIBM(name##f)(a))
 #define FLOAT_MAPS(X, T, w, f)                                                                    \
     NUMBER_MAPS(X, T, T)                                                                          \
     BINARY(X, T, divide, a / b)                                                                   \

@@ -19,6 +19,14 @@ static inline void ga_prefetch(const void *address) {
     __asm__ __volatile__("");
 }
 
+/* MinGW's own sin and cos are wrong for large arguments, and its acosh and erfc lose digits. The
+   import table leads past them to the functions of Windows, which NumPy uses too. */
+#ifdef __MINGW32__
+#define GA_LIBM(name) ({ extern __typeof__(name) *__imp_##name; __imp_##name; })
+#else
+#define GA_LIBM(name) name
+#endif
+
 #define ga_claim(counter) __atomic_fetch_add((counter), 1, __ATOMIC_RELAXED)
 #define ga_peek(value) __atomic_load_n((value), __ATOMIC_ACQUIRE)
 #define ga_add(value, change) __atomic_add_fetch((value), (change), __ATOMIC_ACQ_REL)

@@ -7,6 +7,7 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.special
 import torch
 from libraries import assert_close
 from processes import python
@@ -66,6 +67,21 @@ def test_elementary_functions_are_good_to_a_few_ulp(f, dtype):
         with np.errstate(all="ignore"):
             exact = EXACT[f](x.astype(np.longdouble))
         assert_within(natively(f, x), exact, 4)
+
+
+FROM_LIBM = "tan asin acos atan sinh cosh asinh acosh atanh log2 log10 exp2 cbrt erf erfc"
+
+
+@each_float
+@pytest.mark.parametrize("name", FROM_LIBM.split())
+def test_the_c_librarys_functions_are_accurate(name, dtype):
+    f = getattr(np, name, None) or getattr(scipy.special, name)
+    x = np.concatenate([whole_range(dtype), 1 + rng.normal(0, 1e-5, 100).astype(dtype)])
+    if name == "erfc":
+        x = x[x < 4]  # beyond that, SciPy's is not accurate enough to judge by
+    with np.errstate(all="ignore"):
+        exact = f(x.astype(float))
+    assert_within(natively(f, x), exact, 32)
 
 
 @each_float
