@@ -35,7 +35,10 @@ class Placeholder:
             raise AttributeError(name)
         return self._use()
 
-    __call__ = _use
+    __call__ = __getitem__ = __neg__ = __add__ = __sub__ = __mul__ = __truediv__ = _use
+
+    def __iter__(self):
+        return iter([self._use()])
 
     def __mro_entries__(self, bases):
         def __new__(cls, *arguments, **keywords):

@@ -96,6 +96,7 @@ def test_choosing_the_kernels_without_cupy_is_refused(monkeypatch):
 
 
 def test_an_old_torch_is_refused():
+    pytest.importorskip("torch")
     program = (
         "import torch; torch.__version__ = '2.4.1'; import gradarray as g; g.SGD(torch.ones(1))"
     )

@@ -168,8 +168,9 @@ def test_one_optimizer_over_several_libraries():
 def test_a_step_allocates_nothing_the_size_of_the_parameters(lib):
     params = [lib.array(np.zeros((1000, 1000)), dtype).T for dtype in ("float32", "bfloat16")]
     opt, grads = ga.AdamW(params, stochastic_rounding=True), [p + 1 for p in params]
+    profiler = torch.profiler.profile(profile_memory=True)
     tracemalloc.start()
-    with torch.profiler.profile(profile_memory=True) as profile:
+    with profiler as profile:
         tracemalloc.reset_peak()
         before = tracemalloc.get_traced_memory()[0]
         opt.step(grads, grad_scale=2, max_norm=1)
