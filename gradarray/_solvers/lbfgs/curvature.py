@@ -47,17 +47,22 @@ def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) 
         far, tolerance = _LOCAL_SHARE * loss_scale, math.sqrt(it.eps)
         return missing_axes(pairs.reshape(-1, free.size), rounding_error, far, probes, tolerance)
 
-    axes = missing(0)
-    if not 0 < len(axes) <= _MOST_PROBES:
-        return not axes
-    # Each probe is long enough to show in both the loss and x.
-    x, length = on_host(it.x), math.sqrt(rounding_error / math.sqrt(it.eps))
-    for axis in axes:
-        probe, variable = np.zeros(packing.size, packing.dtype), free[axis]
-        probe[variable] = max(length * units[axis], it.eps ** (1 / 3) * abs(x[variable]))
-        it.direction = library.from_host(probe, packing.dtype, packing.device)
+    def probe(axis: int) -> bool:
+        """Add the pair of a step along an axis, long enough to show in both the loss and x."""
+        step, variable = np.zeros(packing.size, packing.dtype), free[axis]
+        length = math.sqrt(rounding_error / math.sqrt(it.eps)) * units[axis]
+        step[variable] = max(length, it.eps ** (1 / 3) * abs(float(it.x[int(variable)])))
+        it.direction = library.from_host(step, packing.dtype, packing.device)
         if not math.isfinite(sum(it.evaluate_trial(1.0))):
             return False
         steps.append(it.vectors.move(it.x, it.direction, 1.0, it.box) - it.x)
         changes.append(it.trial_gradient - it.gradient)
-    return not missing(len(axes))
+        return True
+
+    probed: list[int] = []
+    while axes := missing(len(probed)):
+        probed += axes
+        # An axis that is still missing after its own probe lies along a flat direction.
+        if len(probed) > min(len(set(probed)), _MOST_PROBES) or not all(map(probe, axes)):
+            return False
+    return True

@@ -116,13 +116,14 @@ class Iterate:
         best, packing, self.raw_gradient = found.best, self.packing, self._raw_trial
         if best is not found.trials[-1]:
             self.trial_gradient, self.raw_gradient = self._spare, self._raw_saved
-        line = self.x, self.direction, best.length, self.box
+        x, direction, box = self.x, self.direction, self.box
         if packing.rounds:
             # The loss was evaluated at the point as the parameters' own dtypes round it.
-            point = packing.pack(packing.unpack(self.vectors.move(*line)))
-            self.x, self.direction, step_norm, x_norm = self.vectors.arrive(self.x, point)
+            point = packing.pack(packing.unpack(self.vectors.move(x, direction, best.length, box)))
+            moved = self.vectors.arrive(x, point)
         else:
-            self.x, self.direction, step_norm, x_norm = self.vectors.advance(*line)
+            moved = self.vectors.advance(x, direction, best.length, box)
+        self.x, self.direction, step_norm, x_norm = moved
         self.loss = best.loss
         return step_norm, x_norm
 
