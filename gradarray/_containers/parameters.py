@@ -1,6 +1,7 @@
 """Names for the caller's arrays, with ties and frozen leaves worked out once."""
 
 import copy
+import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, TypeVar
@@ -162,6 +163,9 @@ def check_known(names: Iterable[str], known: Mapping[str, object], what: str) ->
     if unknown:
         by_position = known and all(map(str.isdecimal, known))
         hint = "; for a torch module, pass named_parameters()" if by_position else ""
+        first_two = [name for name in unknown[:2] if isinstance(name, str)]
+        if first_two in (["0", "1"], *(["0", f"1.{name}"] for name in known)):
+            hint += "; if this is the pair from value_and_grad, pass its second item"
         raise UnknownParametersError(
             f"{what} for unknown parameters: {listing(unknown)}; "
             f"the parameters are {listing(known) or 'none'}{hint}"
@@ -188,6 +192,10 @@ def _is_untrained(name: str, leaf: Array) -> bool:
     library = find_library(leaf)
     if library is None:
         hint = "; pass module.named_parameters()" if hasattr(leaf, "named_parameters") else ""
+        if re.fullmatch(r"\d+\.(lr|weight_decay|momentum)", name):
+            hint = "; for torch's parameter groups, use the optimizers of gradarray.torch"
+        elif isinstance(leaf, float):
+            hint = f"; write np.array({leaf!r}), which can be updated in place"
         raise InvalidArgumentError(
             f"parameter {name!r} must be an array, got {type(leaf).__name__}{hint}"
         )

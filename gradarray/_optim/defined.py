@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from inspect import Parameter
 from typing import Any, ClassVar
 
@@ -79,6 +79,11 @@ def define_optimizer(state: str | Iterable[str] = ()) -> Callable[[Callable[...,
     """
     if callable(state):
         raise InvalidArgumentError("write @ga.define_optimizer(state=[...]), with its parentheses")
+    if isinstance(state, Mapping):
+        raise InvalidArgumentError(
+            "state takes a list of names, and each starts at zero; for another start, write "
+            "v = xp.where(step == 1, start, v) in the rule"
+        )
     names = tuple(scalars.strings("state", state))
     for name in names:
         if name in _NOT_STATE or names.count(name) > 1:

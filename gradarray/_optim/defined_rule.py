@@ -132,9 +132,12 @@ class DefinedRule(Rule):
         except GradArrayError:
             raise
         except (Exception, NotRecordable) as error:
+            cause = f"{type(error).__name__}: {error}"
+            # NumPy and torch refuse the wrapper by its name, which means nothing to the author.
+            if isinstance(error, TypeError) and Values.__name__ in str(error):
+                cause = f"use the functions of xp, such as xp.sqrt, not of np or torch ({cause})"
             raise InvalidArgumentError(
-                f"the rule {function.__name__} cannot be run as element-wise code with xp: "
-                f"{type(error).__name__}: {error}"
+                f"the rule {function.__name__} cannot be run as element-wise code with xp: {cause}"
             ) from error
         return TileCode(program, floats)
 

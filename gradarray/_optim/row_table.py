@@ -148,7 +148,7 @@ def check_biases(bias_of: Mapping[str, str], params: Mapping[str, Array]) -> Non
         if params[table].ndim < 2:
             raise InvalidArgumentError(
                 f"{table!r} has a bias, so it must have two or more axes; "
-                f"got shape {tuple(params[table].shape)}"
+                f"got shape {tuple(params[table].shape)}. The form is biases={{table: bias}}"
             )
         if bias in taken:
             raise InvalidArgumentError(f"{bias!r} is in biases twice; it can have one role")

@@ -23,6 +23,10 @@ _FUNCTIONS = """abs acos acosh add asin asinh astype atan atan2 atanh bitwise_an
     not_equal ones_like positive pow reciprocal remainder round sign signbit sin sinh sqrt square
     subtract tan tanh trunc where zeros_like""".split()  # noqa: SIM905
 _CONSTANTS = ("bool", "e", "float32", "float64", "inf", "nan", "pi")
+# The Array API's names for what NumPy and torch call otherwise.
+_STANDARD_NAMES = {"absolute": "abs", "clamp": "clip", "power": "pow"} | {
+    f"arc{name[1:]}": name for name in ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh")
+}
 
 
 class NotElementwiseError(InvalidArgumentError):
@@ -119,8 +123,12 @@ class Namespace:
     def __getattr__(self, name: str) -> Any:
         if name in _CONSTANTS:
             return getattr(self._xp, name)
+        if name in _STANDARD_NAMES:
+            raise NotElementwiseError(f"uses xp.{name}; write xp.{_STANDARD_NAMES[name]}")
         if name not in _FUNCTIONS:
-            raise NotElementwiseError(f"uses xp.{name}, which is not an element-wise function")
+            raise NotElementwiseError(
+                f"uses xp.{name}, which is not an element-wise function of the Array API"
+            )
 
         def function(*args: Any, device: None = None, **options: Any) -> Values:
             # Libraries do not agree on what a function of Python numbers alone gives.
