@@ -48,15 +48,14 @@ def fetch(table: ShardedTable, name: str, ids: Array | Exception) -> Fetched:
     if not failed:
         keys, positions = grouping.distinct(_keys(table, library.to_host(ids)), _key_limit(table))
         counts = _counts(table, keys)
-    facts = ascii((name, table.shape, dtype_name(local))).encode()
-    arriving, is_same = announce(engine, "a lookup in a ShardedTable", facts, counts)
+    arriving, is_same = announce(engine, "a lookup in a ShardedTable", table._facts(name), counts)
     if _FAILED in (asked := arriving.tolist()):
         raise_on_every_rank(engine, ids if failed else None)
     if not is_same:
         raise ParameterMismatchError(
             f"this rank looks up {name or 'a table'} of shape {table.shape} and dtype "
             f"{dtype_name(local)} while another looks up a different table; every rank must make "
-            "the same lookups in the same order"
+            "its tables, and its lookups, in the same order"
         )
     wanted = exchanged(engine, keys % _longest_shard(table), counts, asked)
     with library.selecting(local):

@@ -1,8 +1,11 @@
 """Parameters that are split over processes, and one description of this process's part."""
 
 import copy
+import itertools
 import math
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,6 +17,9 @@ from .sparse import SparseRows
 
 _PIECE_ELEMENTS = 1 << 22
 _NOT_AN_ARRAY = "a ShardedTable is not an array; read it with ga.embedding, or use table.gather()"
+
+# Tables that look alike are told apart by the order in which each rank made them.
+_serials: defaultdict[Any, Iterator[int]] = defaultdict(itertools.count)
 
 
 class Shard(NamedTuple):
@@ -45,7 +51,7 @@ class ShardedTable:
 
     # `_token` is an array without rows, which transforms trace in place of the table. They give
     # the function a copy with another token, and with the table as its `_origin`.
-    __slots__ = ("_engine", "_local", "_name", "_origin", "_shape", "_token")
+    __slots__ = ("_engine", "_local", "_name", "_origin", "_serial", "_shape", "_token")
     # Until there is a table, `jit` need not keep track of lookups.
     _in_use: ClassVar[bool] = False
 
@@ -69,6 +75,7 @@ class ShardedTable:
         self._token = library.zeros((0, *local.shape[1:]), dtype_name(local), library.device(local))
         self._origin: ShardedTable | None = None
         self._name, ShardedTable._in_use = "", True
+        self._serial = next(_serials[engine.key, self._shape, dtype_name(local)])
 
     @property
     def local(self) -> Array:
@@ -94,7 +101,7 @@ class ShardedTable:
         self._check_plain("gather()")
         library, engine, local = library_of(self._local), self._engine, self._local
         dtype, device, inner = dtype_name(local), library.device(local), self._shape[1:]
-        if not announce(engine, "ShardedTable.gather", ascii((self._shape, dtype)).encode(), 0)[1]:
+        if not announce(engine, "ShardedTable.gather", self._facts(), 0)[1]:
             raise ParameterMismatchError(f"this rank gathers {self}, and another a different table")
         whole = library.empty(self._shape, dtype, device)
         # In pieces, so that nothing but the result is large.
@@ -131,6 +138,10 @@ class ShardedTable:
     def _no_rows(self) -> SparseRows:
         """A gradient of zero."""
         return SparseRows([], (self._origin or self)._token, self._shape)
+
+    def _facts(self, name: str = "") -> bytes:
+        """Equal on two ranks for the same table. A name among the parameters says it best."""
+        return ascii((name or self._serial, self._shape, dtype_name(self._local))).encode()
 
     def _is_frozen(self) -> bool:
         return library_of(self._local).is_marked_frozen(self._local)

@@ -370,6 +370,10 @@ def lookups_in_another_order_raise_on_all(world):
     p = {name: world.table(start()["items"]) for name in "ab"}
     with pytest.raises(ga.ParameterMismatchError, match="same order"):
         ga.grad(lambda p: ga.embedding(p["a" if world.last else "b"], [0]).sum())(p)
+    with pytest.raises(ga.ParameterMismatchError, match="same order"):
+        ga.embedding(p["a" if world.last else "b"], [0])
+    with pytest.raises(ga.ParameterMismatchError, match="different table"):
+        p["a" if world.last else "b"].gather()
     world.check_usable()
 
 
