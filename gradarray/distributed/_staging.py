@@ -7,7 +7,7 @@ import weakref
 
 import numpy as np
 
-from .._arrays import NUMPY, Array, Library, library_of
+from .._arrays import ITEMSIZES, NUMPY, Array, Library, library_of
 from .._collectives import Engine
 from .._containers.entries import Entry, narrowed
 from .._containers.sparse import SparseRows
@@ -15,6 +15,9 @@ from .._errors import InvalidArgumentError
 from ._agreement import Location
 
 _MODULES = {"torch": "torch", "cupy": "cupy", "jax": "jax.numpy"}
+# malloc maps this much afresh, and NumPy then asks for huge pages, which ranks on one machine copy
+# from each other faster. What is never touched takes no memory.
+_FRESH_BYTES = 33 << 20
 _spare: collections.deque[np.ndarray] = collections.deque(maxlen=1)
 
 
@@ -46,7 +49,8 @@ class Stage:
         except IndexError:
             memory = None
         if memory is None or len(memory) != length or memory.dtype != self.dtype:
-            memory = self.empty(length)
+            fresh = _FRESH_BYTES // ITEMSIZES[self.dtype]
+            memory = self.empty(max(length, fresh) if length > fresh // 32 else length)[:length]
         # Views of this array keep it alive, where views of a plain view would skip to `memory`.
         lent = np.frombuffer(memory.data, self.dtype)
         weakref.finalize(lent, _spare.append, memory)
