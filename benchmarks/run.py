@@ -29,6 +29,8 @@ RUNS = [
     (MPI, "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "distributed"),
     ([*TORCHRUN, "--nproc-per-node=2"], "fsdp"),
+    (MPI, "sharded_tables"),
+    ([*TORCHRUN, "--nproc-per-node=2"], "sharded_tables"),
 ]
 NEED_DATA = ["kg_epoch", "lbfgs_answers", "lock_free"]
 

@@ -60,7 +60,7 @@ def bytes_sent(engine, step):
 
     def counting(self, mine, counts, *rest):
         sent.append((sum(counts) - counts[self.rank]) * mine.itemsize)
-        original(self, mine, counts, *rest)
+        return original(self, mine, counts, *rest)
 
     kind.all_to_all = counting
     step()

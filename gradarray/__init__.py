@@ -27,7 +27,7 @@ from ._errors import TapeConsumedError as TapeConsumedError
 from ._errors import UnknownParametersError as UnknownParametersError
 from ._errors import ValidationError as ValidationError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _compat.keep_pickled_names(Gradients, Parameters, SparseRows)
 

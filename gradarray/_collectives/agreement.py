@@ -44,7 +44,7 @@ def announce(engine: Engine, call: str, facts: bytes, numbers: Any) -> tuple[np.
         received = engine.gather(header[0])
     else:
         received, counts = np.empty_like(header), [2] * engine.size
-        engine.all_to_all(header.reshape(-1), counts, received.reshape(-1), counts)
+        engine.all_to_all(header.reshape(-1), counts, received.reshape(-1), counts)()
     labels = received[:, 1].tolist()
     for rank, label in enumerate(labels):
         if label & 15 != labels[0] & 15:

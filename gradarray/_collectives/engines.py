@@ -1,15 +1,21 @@
-"""Three collective operations, on torch.distributed and on MPI."""
+"""A few collective operations, on torch.distributed and on MPI."""
 
 import abc
+import atexit
+import functools
 import math
 import sys
+import time
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._arrays import NUMPY, Array, library_of
 from .._errors import InvalidArgumentError
+
+Wait: TypeAlias = Callable[[], object]
+"""Returns once an operation that has been started is complete."""
 
 
 class Engine(abc.ABC):
@@ -31,16 +37,16 @@ class Engine(abc.ABC):
         """Whether this array is on a device that the engine can send from directly."""
         return False
 
-    def start_sum(self, bucket: Array) -> Callable[[], object]:
-        """Start summing over the ranks in place. Returns the function that waits for the end."""
+    def start_sum(self, bucket: Array) -> Wait:
+        """Start summing over the ranks in place."""
         raise NotImplementedError
 
     @abc.abstractmethod
     def gather(self, mine: Array) -> Array:
         """Every rank's array, all of one length, as the rows of a new one."""
 
-    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> None:
-        """Rank r gets the next `sent[r]` values of `mine`, and fills `received[r]` of `theirs`."""
+    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> Wait:
+        """Start sending rank r the next `sent[r]` values, for `received[r]` of its own."""
         raise NotImplementedError
 
 
@@ -73,7 +79,7 @@ class MpiEngine(Engine):
         self.rank, self.size = communicator.Get_rank(), communicator.Get_size()
         self.key = communicator.py2f()
 
-    def start_sum(self, bucket: np.ndarray) -> Callable[[], object]:
+    def start_sum(self, bucket: np.ndarray) -> Wait:
         self._communicator.Allreduce(self._mpi.IN_PLACE, bucket)
         return lambda: None
 
@@ -82,8 +88,9 @@ class MpiEngine(Engine):
         self._communicator.Allgather(mine, gathered)
         return gathered
 
-    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> None:
+    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> Wait:
         self._communicator.Alltoallv([mine, sent], [theirs, received])
+        return lambda: None
 
 
 class TorchEngine(Engine):
@@ -91,6 +98,7 @@ class TorchEngine(Engine):
     bucket_bytes = 128 << 20
 
     def __init__(self, torch: Any, group: Any) -> None:
+        _pause_at_exit()
         self._torch, self._group = torch, group
         self.rank = torch.distributed.get_rank(group)
         self.size = torch.distributed.get_world_size(group)
@@ -105,16 +113,10 @@ class TorchEngine(Engine):
         on_device = isinstance(array, self._torch.Tensor) and not array.is_cpu
         return on_device and array.device.type in self._device_types
 
-    def start_sum(self, bucket: Array) -> Callable[[], object]:
+    def start_sum(self, bucket: Array) -> Wait:
         tensor = self._sendable(bucket)
         work = self._torch.distributed.all_reduce(tensor, group=self._group, async_op=True)
-
-        def wait() -> None:
-            work.wait()
-            if library_of(bucket) is NUMPY and not tensor.is_cpu:
-                self._torch.from_numpy(bucket).copy_(tensor)
-
-        return wait
+        return functools.partial(self._finish, work, tensor, bucket)
 
     def gather(self, mine: Array) -> Array:
         tensor = self._sendable(mine)
@@ -122,18 +124,28 @@ class TorchEngine(Engine):
         self._torch.distributed.all_gather(list(gathered), tensor, group=self._group)
         return gathered.cpu().numpy() if library_of(mine) is NUMPY else gathered
 
-    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> None:
+    def all_to_all(self, mine: Array, sent: list[int], theirs: Array, received: list[int]) -> Wait:
         target = self._sendable(theirs)
-        self._torch.distributed.all_to_all_single(
-            target, self._sendable(mine), received, sent, group=self._group
+        work = self._torch.distributed.all_to_all_single(
+            target, self._sendable(mine), received, sent, group=self._group, async_op=True
         )
-        if library_of(theirs) is NUMPY and not target.is_cpu:
-            self._torch.from_numpy(theirs).copy_(target)
+        return functools.partial(self._finish, work, target, theirs)
+
+    def _finish(self, work: Any, tensor: Any, result: Array) -> None:
+        work.wait()
+        if library_of(result) is NUMPY and not tensor.is_cpu:
+            self._torch.from_numpy(result).copy_(tensor)
 
     def _sendable(self, array: Array) -> Any:
         if library_of(array) is NUMPY:
             return self._torch.from_numpy(array).to(self._carrier)
         return array
+
+
+@functools.cache
+def _pause_at_exit() -> None:
+    """gloo's threads need the GIL to drop their last tensors, and abort if Python is ending."""
+    atexit.register(time.sleep, 0.02)
 
 
 class MeshEngine(Engine):

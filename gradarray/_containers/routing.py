@@ -4,7 +4,7 @@ Each distinct id travels once. Ids are routed on the host, where the engines nee
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -57,10 +57,10 @@ def fetch(table: ShardedTable, name: str, ids: Array | Exception) -> Fetched:
             f"{dtype_name(local)} while another looks up a different table; every rank must make "
             "its tables, and its lookups, in the same order"
         )
-    wanted = exchanged(engine, keys % _longest_shard(table), counts, asked)
+    wanted = start_exchange(engine, keys % _longest_shard(table), counts, asked)()
     with library.selecting(local):
         rows = library.take_rows(local, _as_indices(wanted, local))
-    rows = exchanged(engine, rows, asked, counts)
+    rows = start_exchange(engine, rows, asked, counts)()
     return Fetched(rows, _as_indices(positions, local), table.shape)
 
 
@@ -74,15 +74,19 @@ def outgoing(table: ShardedTable, rows: SparseRows, label: str) -> Outgoing:
     return Outgoing(local_rows * table._engine.size + owners, merged.values, _counts(table, keys))
 
 
-def deliver(table: ShardedTable, mine: Outgoing, received: Sequence[int]) -> SparseRows:
-    """The rows that the ranks have for this one, in the order of the ranks."""
-    ids = exchanged(table._engine, mine.ids, mine.counts, received)
-    values = exchanged(table._engine, mine.values, mine.counts, received)
-    return SparseRows(_as_indices(ids, values), values, table.shape)
+def start_delivery(
+    table: ShardedTable, mine: Outgoing, received: Sequence[int]
+) -> Callable[[], SparseRows]:
+    """Its result gives the rows that the ranks have for this one, in the order of the ranks."""
+    ids = start_exchange(table._engine, mine.ids, mine.counts, received)
+    values = start_exchange(table._engine, mine.values, mine.counts, received)
+    return lambda: SparseRows(_as_indices(ids(), table._local), values(), table.shape)
 
 
-def exchanged(engine: Engine, rows: Array, sent: Sequence[int], received: Sequence[int]) -> Array:
-    """Send each rank its count of the rows. Returns what they send, beside `rows`."""
+def start_exchange(
+    engine: Engine, rows: Array, sent: Sequence[int], received: Sequence[int]
+) -> Callable[[], Array]:
+    """Send each rank its count of the rows. The result waits for theirs, and puts them beside."""
     library, dtype, inner = library_of(rows), dtype_name(rows), tuple(rows.shape[1:])
     device, width, shape = library.device(rows), math.prod(inner), (sum(received), *inner)
     if engine.reaches(rows):
@@ -93,8 +97,13 @@ def exchanged(engine: Engine, rows: Array, sent: Sequence[int], received: Sequen
         staged = np.ascontiguousarray(library.to_host(rows))
         result, width = np.empty(shape, staged.dtype), width * staged.itemsize
         mine, theirs = staged.reshape(-1).view(np.uint8), result.reshape(-1).view(np.uint8)
-    engine.all_to_all(mine, [n * width for n in sent], theirs, [n * width for n in received])
-    return result if engine.reaches(rows) else library.from_host(result, dtype, device)
+    wait = engine.all_to_all(mine, [n * width for n in sent], theirs, [n * width for n in received])
+
+    def finish() -> Array:
+        wait()
+        return result if engine.reaches(mine) else library.from_host(result, dtype, device)
+
+    return finish
 
 
 def _longest_shard(table: ShardedTable) -> int:

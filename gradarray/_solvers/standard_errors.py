@@ -16,6 +16,7 @@ from .._autodiff.transforms import check_callable, check_scalar
 from .._containers.parameters import Parameters
 from .._containers.tree import Tree, map_leaves
 from .._errors import InvalidArgumentError
+from .result import Result
 
 
 def standard_errors(fun: Callable[..., Any], x: Parameters | Tree, args: Any = ()) -> Tree:
@@ -40,6 +41,8 @@ def standard_errors(fun: Callable[..., Any], x: Parameters | Tree, args: Any = (
     args = args if isinstance(args, tuple) else (args,)
     if type(x) in (list, tuple) and x and all(type(item) in (int, float) for item in x):
         x = np.array(x, float)
+    if isinstance(x, Result):
+        raise InvalidArgumentError("x must be the parameters at the minimum; pass result.x")
     argument = Argument(x)
     names = argument.trainable()
     if not names:

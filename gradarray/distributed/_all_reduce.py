@@ -18,7 +18,7 @@ from .._errors import InvalidArgumentError
 from ._agreement import Spec, agreed_specs, location_of
 from ._staging import Stage, example_in
 from ._sums import sum_dense, sum_sparse
-from ._tables import engine_of, prepared, sent_to_owners, tables_in
+from ._tables import engine_of, prepared, start_sending, tables_in
 
 
 def all_reduce(
@@ -49,6 +49,7 @@ def all_reduce(
     )
     specs = agreed_specs(manifests)
     homes = _homes(engine, specs, entries)
+    own_rows = start_sending(engine, tables, shares) if tables else dict
     together = grouped(specs, lambda s: (s.location, work_dtype(s.dtype), s.rows is None))
     sums: dict[str, Entry] = dict.fromkeys(spec.name for spec in specs)
     with np.errstate(all="ignore"):
@@ -57,9 +58,7 @@ def all_reduce(
             totals = (sum_dense if dense else sum_sparse)(stage, members, entries)
             for spec, total in zip(members, totals, strict=True):
                 sums[spec.name] = stage.returned(total, spec.dtype, homes[spec.name])
-    if tables:
-        sums |= sent_to_owners(engine, tables, shares)
-    return Gradients._owning(sums)
+    return Gradients._owning(sums | own_rows())
 
 
 def _prepared(

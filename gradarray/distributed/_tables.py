@@ -1,6 +1,6 @@
 """The part of `all_reduce` that sends the gradients of sharded tables to the rows' owners."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from .._collectives import Engine, engine_for
 from .._containers.entries import Entry, floats_of, label_for, narrowed
 from .._containers.norms import place_of
 from .._containers.parameters import Parameters
-from .._containers.routing import Outgoing, deliver, exchanged, outgoing
+from .._containers.routing import Outgoing, outgoing, start_delivery, start_exchange
 from .._containers.shards import ShardedTable
 from .._containers.sparse import OwnRowsShape, SparseRows
 from .._containers.tree import Tree, named_leaves
@@ -54,20 +54,21 @@ def prepared(name: str, entry: Entry, table: ShardedTable, divisor: int) -> Outg
     return mine._replace(values=values)
 
 
-def sent_to_owners(
+def start_sending(
     engine: Engine, tables: Mapping[str, ShardedTable], shares: Mapping[str, Outgoing]
-) -> dict[str, Entry]:
-    """This rank's rows of each table that has a gradient on any rank."""
+) -> Callable[[], dict[str, Entry]]:
+    """Its result waits for this rank's rows of each table that has a gradient on any rank."""
     counts = [shares[n].counts if n in shares else [_ABSENT] * engine.size for n in tables]
-    one_each = [1] * engine.size
-    arriving = exchanged(engine, np.array(counts, np.int64).T, one_each, one_each).T.tolist()
-    results = {}
+    ones = [1] * engine.size
+    arriving = start_exchange(engine, np.array(counts, np.int64).T, ones, ones)().T.tolist()
+    deliveries = {}
     for (name, table), received in zip(tables.items(), arriving, strict=True):
-        if set(received) == {_ABSENT}:
-            continue
-        mine = shares.get(name) or prepared(name, table._no_rows(), table, 1)
-        rows = deliver(table, mine, [max(count, 0) for count in received])
-        rows._shape = OwnRowsShape.of(table.shape, engine)
-        dtype = dtype_name(table._local)
-        results[name] = rows if dtype == dtype_name(rows.values) else narrowed(rows, dtype)
-    return results
+        if set(received) != {_ABSENT}:
+            mine = shares.get(name) or prepared(name, table._no_rows(), table, 1)
+            deliveries[name] = start_delivery(table, mine, [max(count, 0) for count in received])
+    return lambda: {name: _own_rows(wait(), tables[name]) for name, wait in deliveries.items()}
+
+
+def _own_rows(rows: SparseRows, table: ShardedTable) -> Entry:
+    rows._shape, dtype = OwnRowsShape.of(table.shape, table._engine), dtype_name(table._local)
+    return rows if dtype == dtype_name(rows.values) else narrowed(rows, dtype)

@@ -1,5 +1,6 @@
 """A portable step needs little scratch memory, and says so if it is left half done."""
 
+import os
 import sys
 import tracemalloc
 
@@ -53,6 +54,7 @@ def test_the_reserve_covers_the_temporaries(monkeypatch, name, settings):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps the address space through /proc")
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer holds freed memory back")
 def test_a_step_is_whole_or_not_begun_under_a_memory_limit():
     code = """
         import resource, numpy as np, gradarray as ga

@@ -60,7 +60,7 @@ class World:
 
         def counting(engine, mine, counts, *rest):
             sent.append((sum(counts) - counts[self.rank]) * mine.itemsize)
-            original(engine, mine, counts, *rest)
+            return original(engine, mine, counts, *rest)
 
         with mock.patch.object(kind, "all_to_all", counting):
             yield sent
