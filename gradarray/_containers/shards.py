@@ -139,6 +139,13 @@ class ShardedTable:
         """A gradient of zero."""
         return SparseRows([], (self._origin or self)._token, self._shape)
 
+    def _check_gradient(self, label: str, entry: Any) -> None:
+        if not isinstance(entry, SparseRows) or entry.shape != self._shape:
+            raise ParameterMismatchError(
+                f"{label} must be SparseRows of the whole table's shape, {self._shape}; got "
+                f"{type(entry).__name__} of shape {tuple(entry.shape)}"
+            )
+
     def _facts(self, name: str = "") -> bytes:
         """Equal on two ranks for the same table. A name among the parameters says it best."""
         return ascii((name or self._serial, self._shape, dtype_name(self._local))).encode()

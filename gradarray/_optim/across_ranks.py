@@ -188,11 +188,7 @@ def _local_gradient(name: str, leaf: Any, shard: Shard) -> Entry:
         check_current(name, shard)
         return local_gradient(name, leaf, shard.leaf)
     entry, label = as_entry(name, leaf), label_for(name)
-    if not isinstance(entry, SparseRows) or entry.shape != shard.shape:
-        raise ParameterMismatchError(
-            f"{label} must be SparseRows of the whole table's shape, {shard.shape}; got "
-            f"{type(entry).__name__} of shape {tuple(entry.shape)}"
-        )
+    shard.leaf._check_gradient(label, entry)
     entry._check_indices(label)
     library, rank, size = library_of(entry.indices), shard.engine.rank, shard.engine.size
     with on_device_of(entry.indices):

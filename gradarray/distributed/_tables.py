@@ -36,11 +36,7 @@ def engine_of(tables: Mapping[str, ShardedTable], group: Any) -> Engine:
 def prepared(name: str, entry: Entry, table: ShardedTable, divisor: int) -> Outgoing:
     """This rank's share of the mean or sum."""
     label, values = label_for(name), floats_of(entry)[0]
-    if not isinstance(entry, SparseRows) or entry.shape != table.shape:
-        raise ParameterMismatchError(
-            f"{label} must be SparseRows of the whole table's shape, {table.shape}; got "
-            f"{type(entry).__name__} of shape {tuple(entry.shape)}"
-        )
+    table._check_gradient(label, entry)
     if place_of(values) != place_of(table._local):
         raise ParameterMismatchError(
             f"{label} must be {describe(table._local)}, got {describe(values)}"

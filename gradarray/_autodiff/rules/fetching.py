@@ -65,13 +65,14 @@ def _fetch_bags(token: Array, table: ShardedTable, name: str, *args: Any) -> Bag
 
 
 def _fetch_once(table: ShardedTable, name: str, ids: Array | Exception) -> Fetched:
+    fetched: Fetched
     first_table, first_ids, fetched = once(lambda: (table, ids, fetch(table, name, ids)))
     if first_ids is not ids and not (first_table is table and _are_equal(first_ids, ids)):
         raise InvalidArgumentError(
             "jit or remat ran the function again, and its lookups in a ShardedTable were not the "
             "same; draw or choose the ids outside the function, and pass them in"
         )
-    return Fetched(*fetched)
+    return fetched
 
 
 def _are_equal(first: Array, second: Array | Exception) -> bool:
