@@ -159,3 +159,9 @@ def test_standard_errors_of_a_regression():
 def test_standard_errors_need_a_positive_definite_hessian(fun):
     with pytest.raises(ga.InvalidArgumentError, match="the Hessian is not"):
         ga.standard_errors(fun, np.ones(2))
+
+
+def test_standard_errors_of_a_whole_result_names_its_field():
+    result = ga.minimize(lambda x: np.sum(x**2), np.ones(2))
+    with pytest.raises(ga.InvalidArgumentError, match=r"result\.x"):
+        ga.standard_errors(lambda x: np.sum(x**2), result)
