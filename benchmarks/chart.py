@@ -41,7 +41,7 @@ def main(path):
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
     colours = ["tab:blue" if ratio >= 1 else "tab:orange" for ratio in ratios]
-    axes.bar_label(axes.barh(list(BARS), ratios, color=colours), fmt="%.1f×", padding=3)
+    axes.bar_label(axes.barh(list(BARS), ratios, color=colours), fmt="%.3g×", padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.invert_yaxis()
     axes.set_xlabel("The peer's time over gradarray's (above 1, gradarray is faster)")
