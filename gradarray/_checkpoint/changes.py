@@ -47,13 +47,12 @@ def changes_of(array: Source, base: Source) -> dict[str, Stream] | None:
 
     def offsets() -> Iterator[np.ndarray]:
         for region, bits in found:
-            rows = span(region[:axes], shape[:axes]).start + np.flatnonzero(np.unpackbits(bits))
+            rows = span(region[:axes], shape[:axes]).start + _marked(bits)
             yield (rows % _GROUP).astype(np.uint16)
 
     def values() -> Iterator[np.ndarray]:
         for region, bits in found:
-            rows = np.flatnonzero(np.unpackbits(bits))
-            yield array.at(region)[np.unravel_index(rows, shape_of(region[:axes]))]
+            yield array.at(region)[np.unravel_index(_marked(bits), shape_of(region[:axes]))]
 
     starts = np.concatenate([[0], counts.cumsum()])
     streams = (
@@ -62,6 +61,11 @@ def changes_of(array: Source, base: Source) -> dict[str, Stream] | None:
         Stream((count, *shape[axes:]), array.dtype_name, values),
     )
     return dict(zip(TENSORS, streams, strict=True)) if count else {}
+
+
+def _marked(bits: np.ndarray) -> np.ndarray:
+    # NumPy searches booleans several times as fast as bytes.
+    return np.flatnonzero(np.unpackbits(bits).view(bool))
 
 
 def _regions(shape: tuple[int, ...]) -> Iterator[Region]:
