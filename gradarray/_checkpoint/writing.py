@@ -3,8 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -147,14 +147,36 @@ def _write(path: str, draft: Draft, base: Chain | None, handles: Handles, ranks:
 def _encoded(draft: Draft, base: Chain | None, ranks: Ranks) -> dict[int | None, Encoded]:
     if base is None:
         return {shard: _encoded_file(arrays, {}) for shard, arrays in draft.files.items()}
-    with explained(f"cannot use {base.links[0].path!r} as a base"), ThreadPoolExecutor(1) as pool:
+    with explained(f"cannot use {base.links[0].path!r} as a base"):
         earlier = {shard: _earlier(arrays, base) for shard, arrays in draft.files.items()}
         # Changes to a damaged base could never be loaded. It is checked during the comparison.
-        verifying = pool.submit(base.verify, ranks, list(arrays_in(earlier)))
-        try:
+        with _meanwhile(lambda: base.verify(ranks, arrays_in(earlier))):
             return {s: _encoded_file(arrays, earlier[s]) for s, arrays in draft.files.items()}
-        finally:
-            verifying.result()
+
+
+@contextlib.contextmanager
+def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """Do `work` beside the block. `concurrent.futures` would refuse once the program is ending."""
+    errors: list[Exception] = []
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            errors.append(error)
+
+    thread = threading.Thread(target=run)
+    try:
+        thread.start()
+    except RuntimeError:  # from Python 3.12, no thread may start at exit either
+        run()
+    try:
+        yield
+    finally:
+        if thread.ident is not None:
+            thread.join()
+        if errors:
+            raise errors[0]
 
 
 def _earlier(arrays: Mapping[str, Placed], base: Chain) -> dict[str, Assembled]:

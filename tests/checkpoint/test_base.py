@@ -5,6 +5,9 @@ import json
 import math
 import os
 import shutil
+import subprocess
+import sys
+import threading
 import tracemalloc
 import zlib
 from pathlib import Path
@@ -256,6 +259,30 @@ def test_a_flipped_byte_is_caught_by_load_and_by_save():
             ga.load("next", params=table)
         with pytest.raises(ga.CheckpointError):
             ga.save("later", params=table, base="next")
+
+
+def test_a_program_can_save_as_it_ends():
+    ga.save("base", params=np.zeros(9))
+    code = """
+import atexit, numpy as np, gradarray as ga
+atexit.register(lambda: ga.save("next", params=np.arange(9.0), base="base"))
+"""
+    root = Path(ga.__file__).parents[1]
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(root)})
+    assert_holds("next", np.arange(9.0))
+
+
+def test_the_base_is_checked_where_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    ga.save("base", params=np.zeros(9))
+    ga.save("next", params=np.arange(9.0), base="base")
+    assert_holds("next", np.arange(9.0))
+    Path("base").write_bytes(Path("base").read_bytes()[:-1] + b"x")
+    with pytest.raises(ga.CheckpointError, match="damaged"):
+        ga.save("later", params=np.zeros(9), base="next")
 
 
 def test_bad_arguments():
