@@ -46,12 +46,15 @@ def _replace_on_windows(draft: Path, target: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: str | Path, follow_links: bool) -> Iterator[BinaryIO]:
     """A new file that takes the place of `path` once it is complete and on disk."""
     # Following links replaces the file that they point to, and keeps the links.
-    target = Path(os.path.realpath(os.fsdecode(path)))
+    target = Path(os.path.realpath(path) if follow_links else path)
     if target.exists() and not target.is_file():
-        raise InvalidArgumentError(f"cannot save to {os.fspath(path)!r}: it is not a regular file")
+        note = "; only sharded parameters are saved as a folder" if target.is_dir() else ""
+        raise InvalidArgumentError(
+            f"cannot save to {os.fspath(path)!r}: it is not a regular file{note}"
+        )
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {os.fspath(path)!r}: its folder does not exist")
     draft = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
@@ -70,9 +73,14 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+    sync_folder(target.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Make a rename in it outlast a power cut."""
     # Windows and some file systems cannot sync a folder; the file is in place either way.
     with contextlib.suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             _sync(folder)
         finally:

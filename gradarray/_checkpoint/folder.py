@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .._errors import CheckpointError, InvalidArgumentError
+from .atomic import sync_folder
 from .container import File, Handles
 
 INDEX = "gradarray-index.safetensors"
@@ -64,6 +65,7 @@ class Folder:
         _delete(self.path, self._replaced)
         if self.path != self._target:
             self.path.rename(self._target)
+            sync_folder(self._target.parent)
 
     def abandon(self) -> None:
         with contextlib.suppress(OSError):

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,13 +79,14 @@ class Link:
         self._label = f"its base {self.path!r}" if is_base else None
         self._files: dict[int | None, File] = {}
         self.is_folder = os.path.isdir(path)
-        path = os.path.join(self.path, INDEX) if self.is_folder else self.path
-        if self.is_folder and not os.path.exists(path):
+        main_path = os.path.join(self.path, INDEX) if self.is_folder else self.path
+        if self.is_folder and not os.path.exists(main_path):
             raise CheckpointError(f"{self._label or 'it'} is a folder without {INDEX}")
         with self._blaming(None):
-            self._files[None] = main = File(path, handles)
+            self._files[None] = main = File(main_path, handles)
             try:
                 self._describe(main)
+                self._find_base(path)
             except Exception:
                 main.verify()  # damage is the likelier cause
                 raise
@@ -96,10 +98,6 @@ class Link:
         self.shards: list[tuple[str, str]] = json.loads(metadata.get("shards", "[]"))
         if not all(SHARD.fullmatch(name) for name, _ in self.shards):
             raise ValueError("the name of a shard")
-        self.base_path: str | None = None
-        self.base_id = metadata.get("base_id")
-        if "base" in metadata:
-            self.base_path = os.path.join(os.path.dirname(self.path), metadata["base"])
         self.arrays = {
             key: Saved(t.dtype_name, t.shape, [Part(self, None, whole(t.shape), FULL)])
             for key, t in ({} if "arrays" in metadata else main.tensors).items()
@@ -112,6 +110,18 @@ class Link:
             self.arrays[key] = Saved(array["dtype"], tuple(array["shape"]), parts)
             if not covers([part.region for part in parts], array["shape"]):
                 raise ValueError(f"the parts of {key!r} do not make up the whole")
+
+    def _find_base(self, given: str) -> None:
+        self.base_path: str | None = None
+        self.base_id = self.metadata.get("base_id")
+        if (name := self.metadata.get("base")) is None:
+            return
+        # Download caches keep files under their hashes, and give them their names by symlinks.
+        # The base is then beside the symlink, so later saves must refer to the symlink too.
+        alias = Path(os.path.realpath(Path(given).parent), Path(given).name)
+        if not (Path(self.path).parent / name).exists() and (alias.parent / name).exists():
+            self.path = str(alias)
+        self.base_path = os.path.join(os.path.dirname(self.path), name)
 
     def file(self, shard: int | None) -> File:
         if shard is not None and shard not in self._files:

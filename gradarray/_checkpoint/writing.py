@@ -92,7 +92,8 @@ def _write(path: str, draft: Draft, base: Chain | None, handles: Handles, ranks:
     def write_file(
         to: str | Path, tensors: Mapping[str, Stream], metadata: dict[str, str], version: int
     ) -> str:
-        with replacing(to) as file:
+        # If an index is a symlink, the file behind it belongs with the shards of another folder.
+        with replacing(to, follow_links=not draft.is_folder) as file:
             checksum = container.write(file, tensors, metadata, version)
             handles.close()  # Windows cannot replace a file that is open
         return checksum
@@ -138,7 +139,7 @@ def _write(path: str, draft: Draft, base: Chain | None, handles: Handles, ranks:
         _, reports = ranks.together(write_shards)
         shards = sorted(shard for report in reports for shard in report)
         ranks.on_first(lambda: write_index(shards))
-    except Exception:
+    except BaseException:
         if not ranks.rank:
             folder.abandon()
         raise

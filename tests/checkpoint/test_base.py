@@ -189,6 +189,24 @@ def test_a_chain_moves_with_its_folder():
     assert_holds("moved/later/next", table)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_a_chain_may_be_links_into_a_cache():
+    tables = {name: new_table() for name in "abcd"}
+    for row, table in enumerate(tables.values()):
+        table[row] = 0
+    os.makedirs("run/cache")
+    for name, base in zip("abc", [None, "run/a", "run/b"], strict=True):
+        ga.save(f"run/{name}", params=tables[name], base=base)
+    for name in "abc":
+        os.rename(f"run/{name}", f"run/cache/hash of {name}")
+        os.symlink(f"cache/hash of {name}", f"run/{name}")
+    ga.save("d", params=tables["d"], base="run/c")
+    assert_holds("d", tables["d"])
+    ga.save("run/a", params=tables["d"], base="run/c")
+    for name, table in zip("abc", "dbc", strict=True):
+        assert_holds(f"run/{name}", tables[table])
+
+
 def forge_checksum(path, checksum):
     """Change the last four bytes of a file, so that its CRC-32 is the one given."""
     data = bytearray(Path(path).read_bytes())

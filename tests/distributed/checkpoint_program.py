@@ -21,6 +21,7 @@ import pytest
 import gradarray as ga
 from gradarray._checkpoint import container
 from gradarray._checkpoint.folder import Folder
+from gradarray._checkpoint.placement import Ranks
 from gradarray._collectives import engine_for
 from gradarray.distributed import ShardedTable, all_reduce
 
@@ -261,6 +262,33 @@ def saving_over_the_chain_keeps_every_name_loadable(world):
     save("folder", train(world, new_run(world), range(3)), base="file")
     check_holds(world, "file", 2)
     check_holds(world, "folder", 3)
+
+
+@scenario
+def saving_over_a_copy_made_of_links_leaves_the_original(world):
+    if sys.platform == "win32":
+        return  # links need a privilege
+    save("run", opt := train(world, new_run(world), [0]))
+    world.once(lambda: shutil.copytree(Path("run").absolute(), "copy", copy_function=os.symlink))
+    save("copy", train(world, opt, [1]))
+    check_holds(world, "run", 1)
+    check_holds(world, "copy", 2)
+
+
+@scenario
+def an_interrupted_save_leaves_nothing_behind(world):
+    together = Ranks.together
+
+    def interrupted(ranks, work):
+        result = together(ranks, work)
+        if work.__name__ == "write_shards":
+            raise KeyboardInterrupt
+        return result
+
+    with mock.patch.object(Ranks, "together", interrupted), pytest.raises(KeyboardInterrupt):
+        save("run", new_run(world))
+    world.wait()
+    assert names(".") == []
 
 
 @scenario
