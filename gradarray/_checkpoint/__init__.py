@@ -17,7 +17,7 @@ from .contents import extra_json, outline_of
 from .placement import Placed, Ranks, mark_shards, place_of
 from .reading import arrays_in, extra_of
 from .restoring import Plans, Restore, local_params, local_state, plan_parameters
-from .sections import gradients_state, oldest_version, params_state, plan_gradients
+from .sections import gradients_state, oldest_version, param_names, params_state, plan_gradients
 from .warm import WarmStart, start_warm
 from .writing import Draft, write
 
@@ -68,6 +68,8 @@ def save(
         held = {} if optimizer is None else optimizer._held_shards()
         mark_shards(sections, {} if local is None else local._shards, held)
         draft, facts = _draft(sections, extra_json(extra), ranks)
+        if optimizer is not None and (names := param_names(local or {}, optimizer._held_params())):
+            draft.metadata["param_names"] = json.dumps(names)
         facts |= {"the folder's name": os.path.basename(os.path.abspath(paths[0]))}
         return (*paths, draft), {**facts, "base": base is None}
 

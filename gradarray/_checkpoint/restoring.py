@@ -64,7 +64,7 @@ def plan_parameters(
 ) -> Callable[[], None]:
     held = optimizer._held_params() if optimizer is not None else {}
     for name in sources:
-        if not library_of(params[name]).mutable and name not in held:
+        if not (library_of(params[name]).mutable or _is_like(params[name], held.get(name))):
             raise InvalidArgumentError(
                 f"{name!r} is immutable, so it cannot be loaded in place; pass an optimizer "
                 "that holds it too, and read optimizer.params afterwards"
@@ -76,6 +76,15 @@ def plan_parameters(
             optimizer._adopt_params(replaced)
 
     return restore_params
+
+
+def _is_like(array: Array, held: Array | None) -> bool:
+    """Whether it could be an earlier value of the optimizer's array of the same name."""
+    return (
+        held is not None
+        and library_of(held) is library_of(array)
+        and (held.shape, held.dtype) == (array.shape, array.dtype)
+    )
 
 
 def local_params(saved: State, params: Parameters) -> State:

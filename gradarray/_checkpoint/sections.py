@@ -49,6 +49,16 @@ def params_state(params: Parameters) -> State:
     return {name: array if first[name] == name else first[name] for name, array in params.items()}
 
 
+def param_names(params: Mapping[str, Array], held: Mapping[str, Array]) -> dict[str, str]:
+    """From an optimizer's names to those in `params`, where the same array has another there."""
+    by_array = {id(array): name for name, array in params.items()}
+    return {
+        name: by_array[id(array)]
+        for name, array in held.items()
+        if id(array) in by_array and params.get(name) is not array
+    }
+
+
 def plan_params(params: Parameters, sources: Mapping[str, Any]) -> Callable[[], dict[str, Array]]:
     """Check, and return a function that fills the named parameters and returns the new arrays."""
     for name, source in sources.items():

@@ -1,6 +1,7 @@
 """A warm start: which saved arrays fit the live ones, and reading them in the live form."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from .placement import Place, place_of, state_places
 from .reading import Assembled, arrays_in
 from .regions import InMemory, Region, Source, as_index, clipped, overlap, whole
 from .restoring import Plans, Restore, of_shard, plan_parameters, untied
+from .sections import param_names
 
 
 class WarmStart(NamedTuple):
@@ -132,31 +134,37 @@ class Fitting:
         return record
 
 
+def _params_of(names: Iterable[str], renamed: Mapping[str, str]) -> dict[str, Any]:
+    """The parameter behind each of an optimizer's names; None if another array has the name."""
+    taken = set(renamed.values())
+    return {name: renamed.get(name, None if name in taken else name) for name in names}
+
+
 def start_warm(
     restore: Restore, params: Parameters, optimizer: Stateful | None
 ) -> tuple[WarmStart, list[str]]:
     """The result, and the names that were loaded without their state."""
     fitting, live = Fitting(), {} if optimizer is None else optimizer._live_state()
     saved_state = restore.sections.get("optimizer", {})
-    # An optimizer of a part of the tree has its own names for the same arrays.
-    by_array = {id(array): name for name, array in params.items()}
-    param_of = {
-        name: name if params.get(name) is array else by_array.get(id(array), name)
-        for name, array in ({} if optimizer is None else optimizer._held_params()).items()
-    }
+    held = {} if optimizer is None else optimizer._held_params()
+    param_of = _params_of(held, param_names(params, held))
 
     def match() -> tuple[tuple[dict[str, Fitted], State, list[str]], list[str]]:
-        saved = untied(written := restore.section("params"))
+        saved = untied(restore.section("params"))
+        renamed = json.loads(restore.chain.links[0].metadata.get("param_names", "{}"))
+        # A record goes by its parameter's saved array, or by its name if that was not saved.
+        saved_records = {
+            saved.get(param, name): saved_state["state"][name]
+            for name, param in _params_of(saved_state.get("state", {}), renamed).items()
+        }
         sources, used = fitting.params(params, saved)
         records, groups = {}, params._tied(params)
         shards = {} if optimizer is None else optimizer._held_shards()
         for name, own in live.get("state", {}).items():
             if (param := param_of[name]) in sources:
-                # A tied group's state was saved under whichever name came first then.
-                old = next(n for n in groups[params._first_name[param]] if n in used)
-                old = written[old] if isinstance(written[old], str) else old
-                record = saved_state.get("state", {}).get(old if param == name else name, {})
-                records[name] = fitting.record(name, own, record, saved[old], shards.get(name))
+                old = next(saved[n] for n in groups[params._first_name[param]] if n in used)
+                record = saved_records.get(old, saved_records.get(name, {}))
+                records[name] = fitting.record(name, own, record, old, shards.get(name))
         unfit = [name for name, record in records.items() if record is None]
         return (sources, records, [name for name in saved if name not in used]), unfit
 
@@ -166,7 +174,10 @@ def start_warm(
 
     def plan() -> tuple[Plans, list[str]]:
         # The vectors of LBFGS run through all its parameters, so they fit as a whole or not at all.
-        state = saved_state if live and "state" not in live else live
+        is_lbfgs = bool(live) and "state" not in live
+        state = saved_state if is_lbfgs else live
+        if is_lbfgs and any(param not in sources for param in param_of.values()):
+            state = {}
         state.get("state", {}).update({n: r for n, r in records.items() if n not in unfit})
         restore.chain.verify(restore.ranks, [*(p.saved for p in fitting.pairs), *arrays_in(state)])
         for pair in fitting.pairs:
@@ -176,9 +187,9 @@ def start_warm(
             try:
                 plans.append(optimizer._plan_restore(state))
             except CheckpointError:
-                if state is live:
+                if not is_lbfgs:
                     raise
-                unfit.update(optimizer._held_params())
+                unfit.update(held)
         plans.append(plan_parameters(params, sources, optimizer))
         stateless = {param_of[name] for name in unfit}
         return plans, [name for name in sources if name in stateless]

@@ -84,7 +84,8 @@ def _copy_of(chain: Chain, ranks: Ranks) -> Draft:
                     array = chain.arrays[key].window(region)
                     files[shard][key] = Placed(array, Place(saved.shape, region))
         chain.verify(ranks, (a.array for arrays in files.values() for a in arrays.values()))
-    kept = {k: v for k, v in link.metadata.items() if k in ("contents", "extra", "extra_by_rank")}
+    keys = ("contents", "extra", "extra_by_rank", "param_names")
+    kept = {key: link.metadata[key] for key in keys if key in link.metadata}
     return Draft({**kept, "id": link.identity()}, files, link.is_folder)
 
 

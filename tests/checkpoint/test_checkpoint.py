@@ -399,3 +399,13 @@ def test_a_released_file_with_a_lone_surrogate_loads():
     params = {"caf\udce9": np.zeros(2)}
     ga.load(VERSION_1.with_name("checkpoint_v1_surrogate.safetensors"), params=params)
     assert params["caf\udce9"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("restore", [ga.load, ga.warm_start])
+@pytest.mark.parametrize(("own", "size"), [(NUMPY, 2), (JAX, 3)])
+def test_an_immutable_array_does_not_replace_another_of_its_name(restore, own, size, path):
+    opt, other = ga.Adam({"w": own.array(np.ones(size), "float32")}), JAX.array([5, 5], "float32")
+    ga.save(path, params={"w": other}, optimizer=opt)
+    with pytest.raises(ga.InvalidArgumentError, match="'w' is immutable"):
+        restore(path, params={"w": other}, optimizer=opt)
+    assert_equal(opt.params["w"], np.ones(size))

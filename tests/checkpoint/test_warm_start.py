@@ -1,5 +1,6 @@
 import itertools
 import math
+import warnings
 
 import numpy as np
 import pytest
@@ -140,6 +141,16 @@ def test_lbfgs_keeps_its_history_if_nothing_has_changed(path):
     assert_same(target.state_dict(), opt.state_dict())
 
 
+def test_lbfgs_takes_no_history_unless_all_its_parameters_are_loaded(path):
+    opt, target = (ga.LBFGS({"a": np.ones(2), "b": np.ones(1)}, max_iter=3) for _ in range(2))
+    opt.step(ga.value_and_grad(lambda p: (p["a"] ** 4 + p["b"] ** 2).sum()))
+    ga.save(path, params={"a": opt.params["a"]}, optimizer=opt)
+    before = target.state_dict()
+    with pytest.warns(UserWarning, match="'a'"):
+        assert ga.warm_start(path, target.params, target).missing == ("b",)
+    assert_same(target.state_dict(), before)
+
+
 def test_ties(path):
     w, tied = np.ones(2, "f4"), np.zeros(3)
     source = stepped(ga.Adam({"a": w, "b": w}))
@@ -173,3 +184,40 @@ def test_an_optimizer_of_part_of_the_tree_takes_its_state(tmp_path):
     np.testing.assert_equal(fresh.state_dict(), opt.state_dict())
     with pytest.warns(UserWarning, match="encoder.w"):
         ga.warm_start(tmp_path / "run", params, ga.Adagrad(params["encoder"]))
+
+
+@pytest.mark.parametrize("saved_part", ["all", "a", "b"])
+@pytest.mark.parametrize("own_part", ["all", "a", "b"])
+def test_state_follows_its_parameter_whatever_the_optimizer_calls_it(saved_part, own_part, path):
+    def run(part):
+        params = {"w": np.full(2, 1.0), "a": {"w": np.full(2, 2.0)}, "b": {"w": np.full(2, 3.0)}}
+        return params, ga.SGD(params.get(part, params), lr=0, momentum=0.5)
+
+    # Each parameter's momentum is its own value.
+    params, source = run(saved_part)
+    source.step({name: value.copy() for name, value in ga.Parameters(source.params).items()})
+    ga.save(base := path.with_name("base"), extra=0)
+    ga.save(path, params=params, optimizer=source, base=base)
+    ga.save(base, base=path)  # rewrites `path`
+    params, target = run(own_part)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        ga.warm_start(path, params, target)
+    assert len(caught) == (saved_part not in ("all", own_part))
+    trained = [value[0] for value in ga.Parameters(source.params).values()]
+    for name, record in target.state_dict()["state"].items():
+        value = ga.Parameters(target.params)[name]
+        assert_equal(record["momentum_buffer"], value * (value[0] in trained))
+
+
+def test_an_optimizer_of_more_than_the_parameters_takes_only_their_state(path):
+    def run():
+        params = {"w": np.ones(2, "f4"), "encoder": {"w": np.ones(2, "f4")}}
+        return params["encoder"], ga.Adam(params)
+
+    encoder, source = run()
+    source.step({name: np.ones(2, "f4") for name in ("w", "encoder.w")})
+    ga.save(path, params=encoder, optimizer=source)
+    encoder, target = run()
+    ga.warm_start(path, encoder, target)
+    steps = {name: record["step"] for name, record in target.state_dict()["state"].items()}
+    assert steps == {"w": 0, "encoder.w": 1}
