@@ -52,11 +52,11 @@ class Folder:
     def shard(self, number: int) -> Path:
         return self.path / f"gradarray-{self._token}-{number}.safetensors"
 
-    def check_shards(self, numbers: Iterable[int]) -> None:
-        for shard in map(self.shard, numbers):
-            if not shard.is_file():
+    def check_visible(self, shards: Iterable[int] = ()) -> None:
+        for path in (self.path, *map(self.shard, shards)):
+            if not path.exists():
                 raise CheckpointError(
-                    f"the first rank cannot see {os.fspath(shard)!r}: all ranks must share the "
+                    f"a rank cannot see another's {os.fspath(path)!r}: all ranks must share the "
                     "folder, and nothing else may save to it at the same time"
                 )
 

@@ -45,12 +45,20 @@ class Restore:
     def commit(self, plan: Callable[[], tuple[Plans, T]]) -> T:
         """`plan` verifies the chain and checks the targets, and gives the writes and a result."""
         (plans, result), _ = self.together(lambda: (plan(), None))
+        is_written = False
 
         def write() -> tuple[None, None]:
+            nonlocal is_written
             commit("load", plans)
+            is_written = True
             return None, None
 
-        self.ranks.together(write)
+        try:
+            self.ranks.together(write)
+        except Exception as error:
+            if is_written:
+                error.add_note("the load is half done: this rank has loaded, and another has not")
+            raise
         return result
 
 

@@ -121,6 +121,7 @@ def _write(path: str, draft: Draft, base: Chain | None, handles: Handles, ranks:
         return ranks.on_first(lambda: write_main(path, []))
 
     def write_shards() -> tuple[None, list[tuple[int, str, str, Any]]]:
+        folder.check_visible()
         written = []
         for number, (tensors, parts) in files.items():
             if number is not None:
@@ -131,7 +132,7 @@ def _write(path: str, draft: Draft, base: Chain | None, handles: Handles, ranks:
         return None, written
 
     def write_index(shards: list[tuple[int, str, str, Any]]) -> None:
-        folder.check_shards(range(len(shards)))
+        folder.check_visible(range(len(shards)))
         write_main(folder.path / INDEX, shards)
         folder.finish()
 

@@ -386,6 +386,23 @@ def one_ranks_error_raises_on_all_and_changes_nothing(world):
         loaded("run", new_run(world, height=201))
 
 
+@scenario
+def ranks_with_folders_of_their_own_are_told_to_share_one(world):
+    os.makedirs(f"{world.rank}/old")
+    for name in ("old", "new"):
+        with pytest.raises(ga.CheckpointError, match="must share the folder"):
+            save(f"{world.rank}/{name}", new_run(world))
+
+
+@scenario
+def every_rank_learns_of_a_load_that_is_half_done(world):
+    save("run", opt := new_run(world))
+    fill = OSError(errno.EIO, "bad disk") if world.last else container.Tensor.fill
+    failing = mock.patch.object(container.Tensor, "fill", autospec=True, side_effect=fill)
+    with failing, pytest.raises(OSError, match=r"bad disk\nthe load is half done"):
+        loaded("run", opt)
+
+
 def fixture_run(world):
     tables = {"table": np.zeros((7, 3), "f4"), "narrow": np.zeros(7, "f4")}
     table, narrow = map(world.table, tables.values())
