@@ -127,6 +127,10 @@ NO_EFFECT = _stalled(
     "some variable has had no effect on the residuals, so it has not been fitted and this may be "
     "a plateau; start it where it matters, or fix it with equal bounds",
 )
+BLURRED = _stalled(
+    "the effects of some variables differ by less than the dtype can follow, so the cost may not "
+    "be least; subtract a typical value from inputs that are far from 0, or use a wider dtype",
+)
 NO_DESCENT = _stalled(
     "the cost does not fall though the Jacobian says that it should; x may be drifting without "
     "limit, the Jacobian may be wrong, or the dtype too narrow for this problem",

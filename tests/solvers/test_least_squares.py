@@ -242,6 +242,45 @@ def test_what_the_data_do_not_determine_has_infinite_errors(extra):
     assert not np.isnan(fit.covariance).any()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "first", "span", "degree"),
+    [
+        ("float64", 1.7e9, 100, 2),
+        ("float64", 1.7e12, 5, 1),
+        ("float64", 1.7e12, 1e5, 3),
+        ("float32", 2000, 1, 2),
+        ("float32", 1.7e9, 1e4, 1),
+    ],
+)
+def test_inputs_too_far_from_zero_are_no_success(lib, dtype, first, span, degree):
+    t = (first + span * T / 4).astype(dtype)
+    centred = (t - t[20]) / span
+    least = np.polyfit(centred.astype(float), Y, degree, full=True)[1][0] / 2
+    powers = np.stack([np.vander(inputs, degree + 1) for inputs in (t, centred)])
+    start, y = lib.array(np.zeros(degree + 1), dtype), lib.array(Y, dtype)
+
+    def residuals(p, powers):
+        return ga.array_namespace(p).matmul(powers, p) - y
+
+    far = ga.least_squares(residuals, start, (lib.array(powers[0], dtype),))
+    assert far.cost > 1.5 * least
+    assert far.reason is StopReason.STALLED
+    assert "far from 0" in far.message
+    both = ga.least_squares(residuals, start, (lib.array(powers, dtype),), in_axes=(None, 0))
+    assert both.success.tolist() == [False, True]
+    assert float(both.cost[1]) == pytest.approx(least, rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_intercept_beside_every_dummy_is_a_success(dtype):
+    rng = np.random.default_rng(0)
+    x = np.c_[np.ones(5000), np.eye(4)[np.arange(5000) % 4], rng.random(5000)].astype(dtype)
+    y = rng.random(5000).astype(dtype)
+    fit = ga.least_squares(lambda p: x @ p - y, np.zeros(6, dtype))
+    assert fit.success
+    assert_close(x @ fit.x, x @ np.linalg.lstsq(x, y, 1e-5)[0], 1e-4)
+
+
 @pytest.mark.parametrize("extra", [0, 12])
 def test_a_peak_that_never_meets_the_data_is_no_success(extra):
     def residuals(p):

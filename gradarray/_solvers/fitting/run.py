@@ -13,7 +13,7 @@ from .. import result as stops
 from ..batches import chunk_size, chunks, joined, out_of_budget, run_batch
 from ..lbfgs.descent import Limits
 from ..problems import Problems, over_problems, uncompiled
-from ..result import Stop
+from ..result import Stop, successes
 from ..states import Status
 from .covariance import Errors, errors_of
 from .iteration import State
@@ -22,9 +22,9 @@ from .products import MOST_COLUMNS, MOST_ENTRIES, Operators
 from .residuals import Residuals, count_of, precision_of
 from .result import Fit
 from .steps import IterationByProducts, count_models, iteration, starting_at, state_of
-from .verdicts import verdicts
+from .verdicts import are_blurred, verdicts
 
-_NORM, _X = State._fields.index("norm"), State._fields.index("x")
+_NORM, _RANK, _X = map(State._fields.index, ("norm", "rank", "x"))
 
 
 class Run:
@@ -83,6 +83,10 @@ class Run:
         if status == Status.STUCK:
             (stop,), (more,) = self._verdicts(array[:, None], np.zeros(1, int), values)
             nfev += more
+        is_singular = self.models and to_host(array[_RANK : _RANK + 1])[0] < self.size
+        if is_singular and successes(stop.reason):
+            (is_blurred,) = self._are_blurred(array[:, None], np.zeros(1, int), values)
+            stop = stops.BLURRED if is_blurred else stop
         return self._fit(array, values, norm, nit, nfev, stop)
 
     def _fit(self, array: Array, values: Tree, norm: float, nit: Any, nfev: Any, stop: Stop) -> Fit:
@@ -121,6 +125,10 @@ class Run:
             nfev[rows] += more
             for row, stop in zip(rows, decided, strict=True):
                 found[row] = stop
+        singular = np.flatnonzero(library.to_host(array[_RANK, :]) < self.size)
+        for rows in chunks(singular[successes([found[row].reason for row in singular])], width):
+            for row in rows[self._are_blurred(problems.columns_at(array, rows), rows, values)]:
+                found[row] = stops.BLURRED
         return Fit(
             problems.tree(x),
             xp.where(norm < math.inf, norm * norm / 2, math.nan),
@@ -165,6 +173,17 @@ class Run:
         state = state_of(problems.library.to_host(array), self.size, self.models)
         eps = precision_of(values, problems.variables)
         return verdicts(problems, state, gradient_of, eps, self.limits)
+
+    def _are_blurred(self, array: Array, rows: np.ndarray, values: Tree) -> np.ndarray:
+        problems, to_host = self.problems, self.problems.library.to_host
+
+        def columns_of() -> np.ndarray:
+            x = array[_X : _X + self.size, 0 if problems.size is None else slice(None)]
+            columns = self.plain.columns(problems.library.copy(x), problems.data_at(rows))[1]
+            return np.atleast_3d(to_host(columns))
+
+        state = state_of(to_host(array), self.size, self.models)
+        return are_blurred(state, columns_of, precision_of(values, problems.variables))
 
     def _errors(self, array: Array, values: Tree, count: int) -> Callable[[], Errors]:
         problems, size, operators = self.problems, self.size, self.operators

@@ -1,4 +1,4 @@
-"""Deciding what it means that a fit makes no more progress."""
+"""Deciding what it means that a fit makes no more progress, or has a singular Jacobian."""
 
 from collections.abc import Callable
 
@@ -51,12 +51,7 @@ def verdicts(
         is_minimum &= np.all(np.abs(step) <= short_step(eps, limits.tol) * state.extent, axis=0)
         # The model cannot tell a minimum from a saddle, so Newton's method decides wherever it can.
         is_minimum &= _is_ill_conditioned(state, eps)
-    # Nothing is lower than 0, however singular the Jacobian is there.
-    at_origin = np.all((np.abs(state.x) <= eps * state.extent) | (state.scale == 0), axis=0)
-    is_zero = (norm <= eps**0.5 * state.first_norm) & (norm <= noise / eps ** (1 / 3))
-    is_zero |= (norm <= eps * state.first_norm) & (at_origin | (norm == 0))
-    # A robust loss may have underflowed.
-    is_zero &= (norm > 0) | (state.offset <= noise)
+    is_zero = _is_zero(state, eps)
 
     lower, upper = host_bounds(problems)
     unused = (state.scale == 0) & (lower != upper)
@@ -88,6 +83,37 @@ def verdicts(
     ]
     first = np.argmax([holds for holds, _ in cases], axis=0)
     return [cases[k][1] for k in first], cost * checked
+
+
+@np.errstate(all="ignore")
+def are_blurred(state: State, columns_of: Callable[[], np.ndarray], eps: float) -> np.ndarray:
+    """Which fits have lost a direction to rounding, rather than to a variable too many.
+
+    A redundant variable leaves a singular value at the level of rounding, far below the others.
+    An input far from 0 gives a run of them, as 1, d, d², ..., each a direction in which the cost
+    may fall. If one is too small to see, the one before it is below about the root of eps.
+    """
+    is_lost = (state.rank < np.sum(state.lengths > 0, axis=0)) & ~_is_zero(state, eps)
+    if not is_lost.any():
+        return is_lost
+    is_free = np.any(state.model.columns[:-1] != 0, axis=1, keepdims=True)
+    columns = np.where(is_free, columns_of()[:-1].astype(float), 0)
+    columns /= np.abs(columns).max(axis=1, keepdims=True)
+    columns /= np.linalg.norm(columns, axis=1, keepdims=True)
+    values = np.linalg.svd(np.where(np.isfinite(columns), columns, 0).T, compute_uv=False)
+    # The decomposition has rounding errors of its own.
+    rounding = 2 * eps + 16 * np.finfo(float).eps * values[:, :1]
+    return is_lost & np.any((values > rounding) & (values < 4 * np.sqrt(rounding)), axis=1)
+
+
+def _is_zero(state: State, eps: float) -> np.ndarray:
+    """Nothing is lower than 0, however singular the Jacobian is there."""
+    norm, noise = state.norm.astype(float), state.noise.astype(float)
+    at_origin = np.all((np.abs(state.x) <= eps * state.extent) | (state.scale == 0), axis=0)
+    is_zero = (norm <= eps**0.5 * state.first_norm) & (norm <= noise / eps ** (1 / 3))
+    is_zero |= (norm <= eps * state.first_norm) & (at_origin | (norm == 0))
+    # A robust loss may have underflowed.
+    return is_zero & ((norm > 0) | (state.offset <= noise))
 
 
 def _is_ill_conditioned(state: State, eps: float) -> np.ndarray:
