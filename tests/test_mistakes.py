@@ -91,3 +91,39 @@ def test_an_optimizer_with_nothing_to_train_warns(optimizer, params):
     with pytest.warns(UserWarning, match="nothing to train") as caught:
         optimizer(params)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def step_with_ones(opt, tree):
+    grads = {name: np.ones_like(leaf) for name, leaf in ga.Parameters(tree).items()}
+    return opt.step((lambda _: (1.0, grads)) if isinstance(opt, ga.LBFGS) else grads)
+
+
+MAKERS = [ga.AdamW, ga.LBFGS, lambda tree: ga.combine(ga.RowAdagrad(tree, lr=0.1))]
+
+
+@pytest.mark.parametrize("make", MAKERS)
+@pytest.mark.parametrize("steps_before", [0, 2])
+@pytest.mark.parametrize("name", ["a", "b.1", "c.0.d"])
+def test_a_parameter_that_was_replaced_in_its_tree(make, steps_before, name):
+    tree = {"a": np.ones((2, 2)), "b": [None, np.ones((2, 2))], "c": ({"d": np.ones((2, 2))},)}
+    opt = make(tree)
+    for _ in range(steps_before):
+        step_with_ones(opt, tree)
+    node, key = {"a": (tree, "a"), "b.1": (tree["b"], 1), "c.0.d": (tree["c"][0], "d")}[name]
+    node[key] = node[key] / 2
+    with pytest.warns(UserWarning, match=f"in place of '{name}', and .* trains the old") as caught:
+        step_with_ones(opt, tree)
+    assert [warning.filename for warning in caught] == [__file__]
+    step_with_ones(opt, tree)
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_changes_to_a_tree_that_leave_its_training_alone(make):
+    tree = {"a": np.ones((2, 2)), "b": [np.ones((2, 2))], "ids": np.arange(2)}
+    opt, floats = make(tree), {"a": tree["a"], "b": tree["b"]}
+    step_with_ones(opt, floats)
+    tree["a"] /= 2
+    tree["a"], tree["b"], tree["ids"] = tree["a"][...], [*tree["b"]], np.arange(2)
+    before = tree["a"].copy()
+    step_with_ones(opt, floats)
+    assert (tree["a"] < before).all()

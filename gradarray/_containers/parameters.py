@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from operator import is_
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ from .._errors import InvalidArgumentError, UnknownParametersError
 from .._ext import views
 from .patterns import matches
 from .shards import Shard, ShardedTable, shard_of
-from .tree import Tree, map_leaves, named_leaves, settle
+from .tree import Tree, contents_of, map_leaves, named_leaves, settle
 
 _T = TypeVar("_T")
 
@@ -43,6 +44,8 @@ class Parameters(Mapping[str, Array]):
     _trainable: dict[str, Array]
     # The leaves that are split over processes. Tied names have the same `Shard`.
     _shards: Mapping[str, Shard] = MappingProxyType({})
+    # What the tree held when it was last searched for rebound names.
+    _contents: list[tuple[Any, tuple[Any, ...]]] | None = None
 
     def __init__(self, tree: Tree, frozen: str | Iterable[str] = ()) -> None:
         if isinstance(tree, Parameters):
@@ -116,6 +119,22 @@ class Parameters(Mapping[str, Array]):
             self._replaced({n: s.local for n, s in self._shards.items()}) if self._shards else self
         )
 
+    def _newly_rebound(self) -> list[str]:
+        """Trainable names with another array in the tree, if that changed since the last call."""
+        if self._contents is not None:
+            for node, values in self._contents:
+                if not all(map(is_, node.values() if isinstance(node, dict) else node, values)):
+                    break
+            else:
+                return []
+        leaves, self._contents = named_leaves(self._tree), contents_of(self._tree)
+        return [
+            name
+            for name, array in self._arrays.items()
+            if (leaf := leaves.get(name)) is not array and find_library(leaf) is not None
+            if self._trains(name) and name not in self._shards and identity(leaf) != identity(array)
+        ]
+
     def _check_whole(self, user: str) -> None:
         for name in self._shards:
             raise InvalidArgumentError(f"{user} needs all of {name!r}, which is sharded")
@@ -148,6 +167,7 @@ class Parameters(Mapping[str, Array]):
     def _replaced(self, arrays: Mapping[str, Array]) -> "Parameters":
         """The same names, ties and frozen status over new arrays, given by first name."""
         new = copy.copy(self)
+        new._contents = None
         new._arrays = {n: arrays.get(self._first_name[n], a) for n, a in self._arrays.items()}
         new._trainable = {name: new._arrays[name] for name in self._trainable}
         new._tree = map_leaves(lambda n, x: x if n in self._shards else new._arrays[n], self._tree)

@@ -51,6 +51,15 @@ def map_leaves(function: Callable[[str, Any], Any], tree: Tree) -> Tree:
     return _map(function, settle(tree), None)
 
 
+def contents_of(tree: Tree) -> list[tuple[Any, tuple[Any, ...]]]:
+    """Each dict and list in a tree, with the values that it has now."""
+    if type(tree) in array_types or (children := _children(tree)) is None:
+        return []
+    values = tuple(child for _, child in children)
+    own = [(tree, values)] if isinstance(tree, dict | list) else []
+    return own + [pair for child in values for pair in contents_of(child)]
+
+
 def _is_named_pair(item: Any) -> bool:
     return type(item) is tuple and len(item) == 2 and isinstance(item[0], str)
 

@@ -73,6 +73,7 @@ class Optimizer(Stateful):
         self, grads: Gradients | Tree, grad_scale: float | None, max_norm: float | None, *rest: Any
     ) -> StepInfo:
         """`rest` is what `_plan` takes after the gradients."""
+        self._warn_if_rebound()
         if shards := self._held_shards():
             updates = plan_across_ranks(
                 shards,
@@ -93,6 +94,9 @@ class Optimizer(Stateful):
     @abc.abstractmethod
     def to_device(self, device: Any) -> Self:
         """A new optimizer, with copies of the parameters and the state on `device`."""
+
+    @abc.abstractmethod
+    def _warn_if_rebound(self) -> None: ...
 
     @abc.abstractmethod
     def _plan(self, leaves: Mapping[str, Any], lr: float | None) -> list[Update]:

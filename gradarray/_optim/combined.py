@@ -139,6 +139,10 @@ class CombinedOptimizer(Optimizer):
             if not arrays.keys().isdisjoint(member._params):
                 member._adopt_params(arrays)
 
+    def _warn_if_rebound(self) -> None:
+        for member in self._members:
+            member._warn_if_rebound()
+
     def _count(self, scaling: Scaling) -> None:
         for member in self._members:
             member._count(scaling)

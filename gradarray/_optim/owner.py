@@ -5,7 +5,7 @@ import warnings
 from typing import Any, ClassVar
 
 from .._arrays import FLOATS, dtype_name, scalars
-from .._containers.parameters import Parameters, as_parameters
+from .._containers.parameters import Parameters, as_parameters, listing
 from .._containers.tree import Tree
 
 
@@ -41,6 +41,15 @@ class ParameterOwner:
 
     def _rate(self, lr: float | None) -> float:
         return self.lr if lr is None else scalars.in_range("lr", lr)
+
+    def _warn_if_rebound(self) -> None:
+        """After `params["w"] = new`, steps go on in an array that the caller has dropped."""
+        if names := self._params._newly_rebound():
+            warn_the_caller(
+                f"another array has been put in place of {listing(names)}, and "
+                f"{type(self).__name__} still trains the old one; write into a parameter, as in "
+                "params[name][...] = new, or make a new optimizer"
+            )
 
 
 def warn_of_nothing_to_train(optimizer: object) -> None:

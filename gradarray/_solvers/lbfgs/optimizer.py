@@ -137,6 +137,7 @@ class LBFGS(ParameterOwner, Stateful):
         for name, array in self._params._trainable.items():
             if self._packing.library.is_read_only(array):
                 raise InvalidArgumentError(f"{name!r} has become read-only")
+        self._warn_if_rebound()
         lr, calls = self._rate(lr), itertools.count()
         packing, progress = self._packing, self._progress
 
