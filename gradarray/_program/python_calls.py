@@ -71,6 +71,8 @@ class PythonCall(NamedTuple):
     expected: list[Any]
     # The arguments that are not arrays.
     constants: list[Any]
+    # A ufunc's results are always as recorded, so it can be given their memory to write to.
+    takes_out: bool = False
     work: int = 50_000
 
     def run(
@@ -82,6 +84,9 @@ class PythonCall(NamedTuple):
         operands += [held[key] if key < 0 else inputs[key] for key in self.held]
         args, kwargs = filled(self.arguments, operands)
         try:
+            if self.takes_out:
+                _quietly(self.function, (*args, *results), kwargs)
+                return True
             found = leaves(_quietly(self.function, args, kwargs))
         except Exception:
             # The plain function runs next, and raises it in its own words.
@@ -154,7 +159,12 @@ def record_callback(
         if type(constant) is FunctionType or hasattr(constant, "nnz"):
             recorder.on_kept(constant)
     keys: list[Any] = [x._storage.key for x in held]
-    call = PythonCall(name, function, template, keys, expected, constants)
+    takes_out = (
+        isinstance(function, np.ufunc)
+        and (len(arguments[0]), arguments[1], held) == (function.nin, {}, [])
+        and all(type(x) is Form and x.library is NUMPY and x.dtype != "bfloat16" for x in expected)
+    )
+    call = PythonCall(name, function, template, keys, expected, constants, takes_out)
     recorder.builder.operations.append(Operation("python", tuple(results), operands, call))
     return stand_ins
 
