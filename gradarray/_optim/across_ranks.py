@@ -1,7 +1,8 @@
 """A step of sharded parameters: all ranks share its errors, its norm and its decision to skip."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from .._collectives import Engine, announce, on_every_rank
 from .._containers.entries import Entry, as_entry, label_for, summed
 from .._containers.gradients import Gradients, leaves_of
 from .._containers.norms import total_norm
-from .._containers.parameters import grouped
+from .._containers.parameters import grouped, listing
 from .._containers.shards import Shard, ShardedTable, is_dtensor
 from .._containers.sparse import IdleRows, OwnRowsShape, SparseRows
 from .._containers.tree import Tree
@@ -92,6 +93,16 @@ def _greatest(engine: Engine, numbers: np.ndarray, error: Exception | None) -> n
     return greatest
 
 
+def check_settings(least: np.ndarray, greatest: np.ndarray, *settings: str) -> None:
+    """The first flags are these settings, with a negative number for None."""
+    for setting, *ends in zip(settings, least.tolist(), greatest.tolist(), strict=False):
+        low, high = (None if x < 0 else x for x in ends)
+        if low != high:
+            raise InvalidArgumentError(
+                f"{setting} must be the same on every rank, got {low} and {high}"
+            )
+
+
 def _with_norm(parts: Sequence[Part], norm: float) -> list[Update]:
     updates = [Update(lambda: 0.0, update.apply) for part in parts for update in part.updates]
     return [Update(lambda: norm, lambda _: None), *updates]
@@ -100,12 +111,16 @@ def _with_norm(parts: Sequence[Part], norm: float) -> list[Update]:
 def plan_across_ranks(
     shards: Mapping[str, Shard],
     grads: Gradients | Tree,
-    written: Collection[Array],
+    params: Mapping[str, Array],
     plan: Callable[[Mapping[str, Any]], list[Update]],
     grad_scale: float | None,
     max_norm: float | None,
+    compares_copies: bool,
 ) -> list[Update]:
-    """`plan` of the gradients' leaves, for an optimizer that holds the shards' local arrays."""
+    """`plan` of the gradients' leaves, for an optimizer that holds the shards' local arrays.
+
+    With `compares_copies`, the other parameters that it moves must be equal on all ranks.
+    """
     entries: dict[str, Entry] = {}
     # The ranks may have listed their parameters in different orders.
     shards = dict(sorted(shards.items()))
@@ -125,18 +140,25 @@ def plan_across_ranks(
         return [Part(plan({name: given[name] for name in sets[key]}), *key) for key in sets]
 
     def first_plan() -> tuple[list[Part], list[float]]:
-        entries.update(unaliased(_localised(shards, leaves_of(grads)), written))
+        entries.update(unaliased(_localised(shards, leaves_of(grads)), params.values()))
         scale = -1 if grad_scale is None else checked_grad_scale(grad_scale)
         limit = -1 if max_norm is None else checked_max_norm(max_norm) or 0
-        return planned(set()), [scale, limit, *(_state(entries.get(name)) for name in shards)]
+        parts, copies = planned(set()), sorted(entries.keys() - shards.keys())
+        digest = _digest([params[name] for name in copies]) if compares_copies else -1
+        return parts, [scale, limit, digest, *(_state(entries.get(name)) for name in shards)]
 
     engines = list(dict.fromkeys(shard.engine for shard in shards.values()))
     measures = grad_scale is not None or max_norm is not None
-    updates, least, greatest = agree(engines, first_plan, 2 + len(shards), measures)
-    if (least[:2] != greatest[:2]).any():
-        raise InvalidArgumentError("max_norm and grad_scale must be the same on every rank")
+    updates, least, greatest = agree(engines, first_plan, 3 + len(shards), measures)
+    check_settings(least, greatest, "grad_scale", "max_norm")
+    if 0 <= least[2] < greatest[2]:
+        raise ParameterMismatchError(
+            "parameters that are not sharded must start equal on every rank, but the ranks differ "
+            f"in {listing(sorted(entries.keys() - shards.keys()))}, or some of them; draw those "
+            "from one seed, or give a rank's own parameters to another optimizer"
+        )
     unread = set()
-    for name, low, high in zip(shards, least[2:], greatest[2:], strict=True):
+    for name, low, high in zip(shards, least[3:], greatest[3:], strict=True):
         if low == _ABSENT != high:
             raise ParameterMismatchError(f"{label_for(name)} is given on some ranks but not on all")
         if high == _EMPTY:
@@ -157,6 +179,13 @@ def refuse_own_rows(leaves: Mapping[str, Any]) -> None:
                 f"{label_for(name)} has one rank's rows of a ShardedTable, but the optimizer has "
                 "no such table of that name; make the optimizer from the table itself"
             )
+
+
+def _digest(arrays: Sequence[Array]) -> int:
+    digest = 0
+    for array in arrays:
+        digest = zlib.crc32(np.ascontiguousarray(library_of(array).to_host(array)).data, digest)
+    return digest
 
 
 def _state(entry: Entry | None) -> int:

@@ -42,6 +42,9 @@ class Optimizer(Stateful):
     It is for annotations and `isinstance`, not for subclassing.
     """
 
+    # Ranks that start from equal parameters take equal steps, so one comparison is enough.
+    _copies_are_equal = False
+
     @property
     @abc.abstractmethod
     def params(self) -> Tree:
@@ -78,11 +81,13 @@ class Optimizer(Stateful):
             updates = plan_across_ranks(
                 shards,
                 grads,
-                self._held_params().values(),
+                self._held_params(),
                 lambda leaves: self._plan(leaves, *rest),
                 grad_scale,
                 max_norm,
+                not self._copies_are_equal,
             )
+            self._copies_are_equal = True
         else:
             leaves = leaves_of(grads)
             if ShardedTable._in_use:

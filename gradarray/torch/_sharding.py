@@ -14,7 +14,7 @@ from .._collectives import Engine, engine_for
 from .._containers.flat_shards import keep_their_shapes, managed_by_fsdp1, sharded_by_fsdp1
 from .._containers.shards import Shard, is_dtensor, shard_of
 from .._errors import InvalidArgumentError, ParameterMismatchError
-from .._optim.across_ranks import Part, agree
+from .._optim.across_ranks import Part, agree, check_settings
 from .._optim.owner import warn_the_caller
 from .._optim.step import Update
 from ._wrappers import is_only_making_state
@@ -177,12 +177,7 @@ class Sharding:
 
 
 def _checked_flags(least: np.ndarray, greatest: np.ndarray) -> np.ndarray:
-    for index, setting in enumerate(("max_norm", "the loss scale"), 1):
-        if least[index] != greatest[index]:
-            low, high = (None if x < 0 else float(x) for x in (least[index], greatest[index]))
-            raise InvalidArgumentError(
-                f"{setting} must be the same on every rank, got {low} and {high}"
-            )
+    check_settings(least[1:], greatest[1:], "max_norm", "the loss scale")
     return greatest
 
 

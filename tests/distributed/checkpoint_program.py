@@ -8,15 +8,14 @@ import json
 import os
 import shutil
 import sys
-import traceback
 import tracemalloc
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
+from scenarios import Scenarios
 
 import gradarray as ga
 from gradarray._checkpoint import container
@@ -26,12 +25,8 @@ from gradarray._collectives import engine_for
 from gradarray.distributed import ShardedTable, all_reduce
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint_v3_sharded"
-SCENARIOS = {}
-
-
-def scenario(function):
-    SCENARIOS[function.__name__] = function
-    return function
+SCENARIOS = Scenarios()
+scenario = SCENARIOS.add
 
 
 @dataclass
@@ -503,20 +498,14 @@ def main(engine, folder):
         dist.init_process_group("gloo")
         rank, group, pair = dist.get_rank(), dist.group.WORLD, dist.new_group([0, 1])
     world = World(rank, 3, group, World(rank, 2, pair) if rank < 2 else ALONE)
-    warnings.simplefilter("error")
-    passed = []
-    for name, run in {**SCENARIOS, "killed": die_while_saving}.items():
+
+    def attempt(name, run):
         Path(folder, name).mkdir(exist_ok=True)
         os.chdir(Path(folder, name))
-        try:
-            run(world)
-            world.wait()
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        passed.append(name)
-        Path(folder, f"{rank}.json").write_text(json.dumps(passed))
-        world.once(lambda name=name: shutil.rmtree(Path(folder, name), ignore_errors=True))
+        run(world)
+        world.once(lambda: shutil.rmtree(Path(folder, name), ignore_errors=True))
+
+    Scenarios(SCENARIOS, killed=die_while_saving).run(attempt, folder, rank)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,8 @@ Each rank builds every rank's gradients from a seed, so it can work out the answ
 """
 
 import hashlib
-import json
 import os
 import sys
-import traceback
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -29,17 +26,14 @@ from libraries import (
     dtype_of,
     host,
 )
+from scenarios import Scenarios
 
 import gradarray as ga
 from gradarray._collectives import engines
 from gradarray.distributed import all_reduce
 
-SCENARIOS = {}
-
-
-def scenario(function):
-    SCENARIOS[function.__name__] = function
-    return function
+SCENARIOS = Scenarios()
+scenario = SCENARIOS.add
 
 
 @dataclass
@@ -309,19 +303,14 @@ def main(folder, rank=None, size=None):
     else:
         rank, size, group = int(rank), int(size), None
         dist.init_process_group("gloo", Path(folder, "store").as_uri(), rank=rank, world_size=size)
-    warnings.simplefilter("error")
-    outcomes = {}
-    for name, run in SCENARIOS.items():
-        world = Rank(rank, size, group)
-        try:
-            run(world)
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        outcomes[name] = world.bits.hexdigest()
-        Path(folder, f"{rank}.json").write_text(json.dumps(outcomes))
+
+    def attempt(_, run):
+        run(world := Rank(rank, size, group))
+        return world.bits.hexdigest()
+
+    SCENARIOS.run(attempt, folder, rank)
     all_reduce({}, group)
-    if world.last:
+    if rank == size - 1:
         os._exit(9)
     all_reduce(np.ones(3), group)
     Path(folder, "survived").touch()

@@ -6,10 +6,7 @@ Each rank also trains the whole model on the whole batch by itself, which gives 
 import contextlib
 import copy
 import itertools
-import json
-import os
 import sys
-import traceback
 import tracemalloc
 import warnings
 from dataclasses import dataclass
@@ -19,18 +16,15 @@ from unittest import mock
 import numpy as np
 import pytest
 from libraries import Lib, assert_close, assert_equal, host
+from scenarios import Scenarios
 
 import gradarray as ga
 from gradarray._collectives import engine_for
 from gradarray.distributed import ShardedTable, all_reduce
 
-SCENARIOS = {}
+SCENARIOS = Scenarios()
+scenario = SCENARIOS.add
 HEIGHT, WIDTH = 23, 8
-
-
-def scenario(function):
-    SCENARIOS[function.__name__] = function
-    return function
 
 
 @dataclass
@@ -542,6 +536,19 @@ def bytes_follow_the_manual_and_memory_is_the_batchs(world):
     Path(f"{path}.sums").unlink()
 
 
+@scenario
+def dense_parameters_drawn_from_each_ranks_own_seed(world):
+    _, params = models(world)
+    params["w"] = world.lib.array(start()["w"] + world.last)
+    opt, before = with_row_adagrad(params), host(params["items"].local).copy()
+    grads = world.reduce(ga.grad(loss)(params, *map(world.lib.array, next(batches(1))[0])), params)
+    for _ in range(2):
+        with pytest.raises(ga.ParameterMismatchError, match=r"must start equal .* in 'w'"):
+            opt.step(grads)
+    assert_equal(params["items"].local, before)
+    world.check_usable()
+
+
 def main(engine, library, folder):
     if engine == "mpi":
         from mpi4py import MPI
@@ -552,16 +559,8 @@ def main(engine, library, folder):
 
         dist.init_process_group("gloo")
         rank, size, group = dist.get_rank(), dist.get_world_size(), None
-    warnings.simplefilter("error")
-    passed = []
-    for name, run in SCENARIOS.items():
-        try:
-            run(World(rank, size, group, Lib(library), Path(folder)))
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        passed.append(name)
-        Path(folder, f"{rank}.json").write_text(json.dumps(passed))
+    world = World(rank, size, group, Lib(library), Path(folder))
+    SCENARIOS.run(lambda _, run: run(world), folder, rank)
     if engine != "mpi":
         dist.destroy_process_group()
 
