@@ -130,8 +130,10 @@ class Jitted:
             return self._call(args, kwargs)
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        is_inner = ShardedTable._in_use and (is_nested() or _holds_foreign((args, kwargs)))
-        result, recording = (self._attempt_inside if is_inner else self._attempt)((args, kwargs))
+        flat = Flat((args, kwargs), describe)
+        is_inner = ShardedTable._in_use and (is_nested() or flat.has_foreign)
+        attempt = self._attempt_inside if is_inner else self._attempt
+        result, recording = attempt((args, kwargs), flat)
         if recording is not None:
             return result
         rewind(self._family.source)
@@ -141,19 +143,19 @@ class Jitted:
             self._remember(refusal)
         return result
 
-    def _attempt_inside(self, arguments: Any) -> tuple[Any, Recording | None]:
+    def _attempt_inside(self, arguments: Any, flat: Flat) -> tuple[Any, Recording | None]:
         """`_attempt` within another transform, which has to see any collective lookups itself."""
         if not self._family.is_collective:
             try:
                 with refusing_lookups():
-                    return self._attempt(arguments)
+                    return self._attempt(arguments, flat)
             except MustInline:
                 self._family.is_collective = True
         return None, None
 
-    def _attempt(self, arguments: Any) -> tuple[Any, Recording | None]:
+    def _attempt(self, arguments: Any, flat: Flat | None = None) -> tuple[Any, Recording | None]:
         """The result and the recording that gave it; or else a `Refusal` or None, and None."""
-        flat = Flat(arguments, describe)
+        flat = Flat(arguments, describe) if flat is None else flat
         if flat.has_foreign:
             if any(isinstance(x, np.ndarray) and type(x) not in _ARRAYS for x in flat.leaves):
                 return Refusal("it is given a subclass of NumPy's array"), None
@@ -248,10 +250,6 @@ class Jitted:
         for (transform, *_), derived in list(self._derivatives.items()):
             lines += derived._explained(f"{transform.__name__.lstrip('_')}({label})")
         return lines
-
-
-def _holds_foreign(arguments: Any) -> bool:
-    return bool(Flat(arguments, describe).has_foreign)
 
 
 def _add(table: dict[Any, Any], key: Any, value: Any) -> None:
