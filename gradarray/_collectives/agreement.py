@@ -68,17 +68,25 @@ def on_every_rank(
         result, report = work()
         message = json.dumps(report)
     except Exception as error:
-        _exchange(engine, call, _FAILED + json.dumps([type(error).__name__, str(error)]))
+        failure = (
+            type(error).__name__,
+            str(error),
+            error.errno if isinstance(error, OSError) else None,
+        )
+        _exchange(engine, call, _FAILED + json.dumps(failure))
         raise
     messages = _exchange(engine, call, message)
     for rank, received in enumerate(messages):
         if received.startswith(_FAILED):
-            name, text = json.loads(received.removeprefix(_FAILED))
+            name, text, number = json.loads(received.removeprefix(_FAILED))
             # A handler of a missing file or a full disk must run on all ranks or on none.
             kind: Any = getattr(_errors, name, None) or getattr(builtins, name, object)
             if not issubclass(kind, _errors.GradArrayError | OSError):
                 raise _errors.InvalidArgumentError(f"on rank {rank}: {name}: {text}")
-            raise kind(f"on rank {rank}: {text}")
+            relayed = kind(f"on rank {rank}: {text}")
+            if number is not None:
+                relayed.errno = number
+            raise relayed
     return result, messages
 
 

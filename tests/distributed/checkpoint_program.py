@@ -364,8 +364,9 @@ def one_ranks_error_raises_on_all_and_changes_nothing(world):
 
         for path in ("run", "new"):
             fails = pytest.raises(OSError, match="no space")
-            with mock.patch.object(container, "write", filling), fails:
+            with mock.patch.object(container, "write", filling), fails as caught:
                 save(path, opt)
+            assert caught.value.errno == errno.ENOSPC
     world.wait()
     assert (names("run"), names(".")) == (files, ["file", "run"])
     check_holds(world, "run", 1)
