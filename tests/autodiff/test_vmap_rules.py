@@ -7,6 +7,7 @@ import rule_cases
 import science_cases
 import torch
 from libraries import NUMPY, TORCH, assert_close, dtype_of, host
+from scipy import special
 
 import gradarray as ga
 
@@ -141,3 +142,32 @@ def test_complex_values(case):
         return case.function(namespace or ga.array_namespace(*operands), *operands)
 
     check(function, case.operands, lib, choice(len(case.operands), case.operands[0].size))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, y: np.interp(x, [0.0, 1.0, 2.0], y),
+        lambda x, y: ga.grad(lambda y: np.sum(special.xlogy(x, y)))(y),
+        lambda x, y: ga.grad(lambda y: np.sum(special.xlog1py(x, y)))(y),
+        lambda x, y: ga.grad(lambda x: np.sum(x**y))(x),
+        lambda x, y: ga.grad(lambda y: np.sum(x**y))(y),
+    ],
+)
+@pytest.mark.parametrize("varying", [[0], [1]])
+def test_singular_points_that_only_the_other_operand_varies(function, varying):
+    check(function, [np.array([0.3, 0.7, 1.6]), np.array([0.5, 1.2, 1.9])], NUMPY, varying)
+
+
+@pytest.mark.parametrize("lib", [NUMPY, TORCH])
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_a_shared_operand_under_a_condition_that_varies(lib, shape):
+    signs, xp = lib.array([[1, -1, 1], [1, 1, -1], [1, -1, -1]], "float32"), lib.xp
+
+    def loss(w):
+        chosen = ga.vmap(lambda row: ga.array_namespace(w).where(row > 0, w, 1.0))(signs)
+        assert chosen.dtype == xp.float32
+        return chosen.sum()
+
+    found = ga.grad(loss)(lib.array(np.ones(shape), "float32"))
+    assert host(found).tolist() == ([3, 1, 1] if shape else 5)

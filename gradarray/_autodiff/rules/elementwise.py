@@ -9,6 +9,7 @@ from typing import Any
 from ..._arrays import Array
 from ..._ext.tape import left_factor_rule, right_factor_rule, sum_rule, tanh_rule
 from .. import ops
+from ..batching.core import with_batches_of
 from ..graph import Flow, Pull
 from ..primitive import DerivativeRule, Primitive
 from ..traced import Traced, library_for, plain
@@ -118,7 +119,8 @@ copysign = elementwise(
 )
 
 _undefined_slope = also_complex(
-    lambda x, where: ops.ones_like(x),
+    # Under vmap, the gradient varies wherever the mask does, and the result has to show that.
+    lambda x, where: with_batches_of(ops.ones_like(x), where),
     lambda _, x, where: lambda g: ops.masked(g * math.nan, where),
 )
 

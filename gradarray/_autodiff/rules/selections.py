@@ -46,7 +46,7 @@ def where(condition: Array, x1: Any, x2: Any, /) -> Array:
         condition = library.asarray(condition, "bool", None if like is None else like.device)
     if library.dtype_name(condition.dtype) != "bool":
         condition = condition != 0
-    if library_for(x1, x2) is not library:
+    if library_for(x1, x2).real is not library.real:
         x1, x2 = (ops.adopt(x, condition) if type(x) is Traced else x for x in (x1, x2))
     return _where(x1, x2, condition=condition)
 
