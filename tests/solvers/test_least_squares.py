@@ -281,6 +281,19 @@ def test_an_intercept_beside_every_dummy_is_a_success(dtype):
     assert_close(x @ fit.x, x @ np.linalg.lstsq(x, y, 1e-5)[0], 1e-4)
 
 
+@pytest.mark.parametrize(("dtype", "spread"), [("float32", 0.05), ("float64", 1e-6)])
+@pytest.mark.parametrize("groups", [3, 15])
+def test_a_redundant_variable_beside_an_uncentred_input_is_a_success(dtype, spread, groups):
+    rng = np.random.default_rng(0)
+    dummies, latitude = np.eye(groups)[np.arange(300) % groups], rng.normal(51.5, spread, 300)
+    x = np.c_[np.ones(300), dummies, latitude].astype(dtype)
+    y = ((latitude - 51.5) / spread + rng.normal(size=300)).astype(dtype)
+    slope = np.linalg.lstsq(np.c_[dummies, x[:, -1] - 51.5], y)[0][-1]
+    fit = ga.least_squares(lambda p: x @ p - y, np.zeros(groups + 2, dtype))
+    assert fit.success
+    assert fit.x[-1] == pytest.approx(slope, rel=1e-3)
+
+
 @pytest.mark.parametrize("extra", [0, 12])
 def test_a_peak_that_never_meets_the_data_is_no_success(extra):
     def residuals(p):

@@ -17,6 +17,7 @@ from ..second_order import (
     on_host,
     short_step,
 )
+from .factors import rank_tolerance
 from .iteration import State
 
 # Variables without effect are moved by these multiples of their values: a little, and then far.
@@ -92,6 +93,7 @@ def are_blurred(state: State, columns_of: Callable[[], np.ndarray], eps: float) 
     A redundant variable leaves a singular value at the level of rounding, far below the others.
     An input far from 0 gives a run of them, as 1, d, d², ..., each a direction in which the cost
     may fall. If one is too small to see, the one before it is below about the root of eps.
+    Only the columns that take part in a lost direction are judged, since a fit may have both.
     """
     is_lost = (state.rank < np.sum(state.lengths > 0, axis=0)) & ~_is_zero(state, eps)
     if not is_lost.any():
@@ -100,9 +102,19 @@ def are_blurred(state: State, columns_of: Callable[[], np.ndarray], eps: float) 
     columns = np.where(is_free, columns_of()[:-1].astype(float), 0)
     columns /= np.abs(columns).max(axis=1, keepdims=True)
     columns /= np.linalg.norm(columns, axis=1, keepdims=True)
-    values = np.linalg.svd(np.where(np.isfinite(columns), columns, 0).T, compute_uv=False)
+    # Rows of zeros make room for every singular value.
+    columns = np.pad(
+        np.where(np.isfinite(columns), columns, 0), [(0, 0), (0, len(columns)), (0, 0)]
+    )
+    triangle = np.linalg.qr(columns.T, mode="r")
+    _, values, vectors = np.linalg.svd(triangle)
     # The decomposition has rounding errors of its own.
     rounding = 2 * eps + 16 * np.finfo(float).eps * values[:, :1]
+    # A column takes part in a lost direction if its share there is more than rounding could add.
+    is_null = values <= np.maximum(rounding, rank_tolerance(eps))
+    shares = np.linalg.norm(vectors * is_null[:, :, None], axis=1)
+    errors = np.linalg.norm(vectors * np.where(is_null, 0, rounding / values)[:, :, None], axis=1)
+    values = np.linalg.svd(triangle * (shares > errors)[:, None, :], compute_uv=False)
     return is_lost & np.any((values > rounding) & (values < 4 * np.sqrt(rounding)), axis=1)
 
 
