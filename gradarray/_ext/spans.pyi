@@ -2,6 +2,6 @@ import numpy as np
 
 MOST_VARIABLES: int
 
-def missing_axes(
+def missing_directions(
     table: np.ndarray, rounding_error: float, far: float, recent: int, tolerance: float
-) -> list[int]: ...
+) -> dict[int, list[float]]: ...

@@ -10,8 +10,12 @@ cdef enum:
 MOST_VARIABLES = MOST
 
 
-def missing_axes(table, double rounding_error, double far, Py_ssize_t recent, double tolerance):
-    """The fewest axes that complete the span of the steps or of the changes, whichever is more.
+def missing_directions(
+    table, double rounding_error, double far, Py_ssize_t recent, double tolerance
+):
+    """A basis of what is orthogonal to the steps or to the changes, whichever is larger.
+
+    It is a dict that maps an axis to a direction whose entry for that axis is 1.
 
     Args:
         table: The steps, oldest first, and then their gradient changes, as float64 rows in C order.
@@ -46,16 +50,19 @@ def missing_axes(table, double rounding_error, double far, Py_ssize_t recent, do
                 for j in range(size):
                     of_steps[i * size + j] += s[i] / s_s * s[j]
                     of_changes[i * size + j] += y[i] / s_s * y[j]
-    return max(unpivoted(of_steps, size, tolerance), unpivoted(of_changes, size, tolerance), key=len)
+    return max(kernel(of_steps, size, tolerance), kernel(of_changes, size, tolerance), key=len)
 
 
-cdef list unpivoted(double* gram, Py_ssize_t size, double tolerance):
-    """The rows that are left when a Cholesky factorisation with pivoting runs out of pivots."""
+cdef dict kernel(double* gram, Py_ssize_t size, double tolerance):
+    """A null vector for each row that is left when Cholesky's method runs out of pivots."""
+    cdef double basis[MOST * MOST]
     cdef list left = list(range(size))
     cdef Py_ssize_t i, j, pivot
     cdef double factor, least = 0
     for i in range(size):
         least += tolerance * gram[i * size + i]
+        for j in range(size):
+            basis[i * size + j] = i == j
     while left:
         pivot = left[0]
         for i in left:
@@ -68,4 +75,5 @@ cdef list unpivoted(double* gram, Py_ssize_t size, double tolerance):
             factor = gram[i * size + pivot] / gram[pivot * size + pivot]
             for j in range(size):
                 gram[i * size + j] -= factor * gram[pivot * size + j]
-    return left
+                basis[i * size + j] -= factor * basis[pivot * size + j]
+    return {i: [basis[i * size + j] for j in range(size)] for i in left}

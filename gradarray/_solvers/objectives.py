@@ -14,7 +14,7 @@ from .._containers.parameters import Parameters
 from .._containers.tree import Tree, map_leaves
 from .._errors import InvalidArgumentError, NotDifferentiableError
 from . import result as stops
-from .lbfgs.checks import checked
+from .lbfgs.checks import run_checked
 from .lbfgs.descent import Descent, Limits
 from .lbfgs.history import History
 from .lbfgs.iterate import Iterate
@@ -61,7 +61,7 @@ def solve(
 
     it = Iterate(packing, History(limits.history_size), evaluate, box, limits.max_eval)
     descent = Descent(it, limits, None if callback is None else observe)
-    stop = checked(descent, descent.run())
+    stop = run_checked(descent)
     return report(descent.iterations, stop)
 
 

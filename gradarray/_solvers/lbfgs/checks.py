@@ -1,8 +1,8 @@
-"""Checks that a point where `Descent` can get no further is a minimum. They do not move it.
+"""Checks that a point where `Descent` can get no further is a minimum.
 
-There are two ways in which it may not be. The variables may be diverging along an asymptote. Or the
-problem may be so ill-conditioned, or kinked, that every gradient step overshoots in the direction
-of high curvature: no step is then taken, and L-BFGS learns no curvature.
+It may be a saddle, from which the run then goes on. The variables may be diverging along an
+asymptote. Or the problem may be so ill-conditioned, or kinked, that every gradient step overshoots
+in the direction of high curvature: no step is then taken, and L-BFGS learns no curvature.
 """
 
 import math
@@ -14,9 +14,11 @@ from ..._arrays import Array
 from ..._backends.portable.lbfgs import weighted
 from .. import result as stops
 from ..result import Stop
+from ..second_order import MOST_VARIABLES
 from .descent import Descent, Observer
 from .iterate import Iterate
 from .scaling import curvature_diagonal, relative_diagonal
+from .valleys import lower_point
 
 # Variables count as large above this share of the largest.
 _LARGE_SHARE = 0.01
@@ -39,14 +41,24 @@ class _Findings(NamedTuple):
     flat_point: Array | None  # some way downhill along a flat direction, if one was found
 
 
-def checked(descent: Descent, stop: Stop) -> Stop:
-    """The reason that the descent gave, unless a check shows that its point is no minimum."""
+def run_checked(descent: Descent) -> Stop:
+    while (stop := _checked(descent, descent.run())) is stops.RUNNING:
+        descent.iterations += 1
+    return stop
+
+
+def _checked(descent: Descent, stop: Stop) -> Stop:
+    """The reason that the descent gave, unless a check shows that its point is no minimum.
+
+    The point is moved only off a saddle, and the result is then `RUNNING`.
+    """
     if stop not in (stops.AT_PRECISION, stops.STATIONARY):
         return stop
     if failure := _check_divergence(descent):
         return failure
-    is_stuck = stop is stops.AT_PRECISION and _has_lower_point(descent)
-    return stops.ILL_CONDITIONED if is_stuck else stop
+    if stop is stops.STATIONARY and not descent.has_flat_direction:
+        return stop
+    return _check_descent(descent) or stop
 
 
 def _check_divergence(descent: Descent) -> Stop | None:
@@ -69,27 +81,41 @@ def _check_divergence(descent: Descent) -> Stop | None:
     return stops.DIVERGING
 
 
-def _has_lower_point(descent: Descent) -> bool:
-    """Search by conjugate gradients under two scalings, then descend from a flat direction."""
+def _check_descent(descent: Descent) -> Stop | None:
+    """Search by conjugate gradients under two scalings, and further if they show a valley."""
     it, flat = descent.iterate, None
     # Near a minimum of 0 there is always a point that is lower by a fair share.
     if abs(it.loss) <= max(it.eps**1.5 * descent.first_loss, float(descent.finfo.tiny)):
-        return False
+        return None
     it.restart()
+    curvatures: list[float] = []
     for scaling in (curvature_diagonal, relative_diagonal):
         if not it.is_out_of_evaluations and (diagonal := scaling(it)) is not None:
-            found = _conjugate_gradients(it, diagonal, descent.negligible_decrease())
+            found = _conjugate_gradients(it, diagonal, descent.negligible_decrease(), curvatures)
             if found.has_lower_point:
-                return True
+                return stops.ILL_CONDITIONED
             flat = flat if found.flat_point is None else found
+    is_even = bool(curvatures) and min(curvatures) > it.eps ** (1 / 3) * max(curvatures)
+    in_doubt = (descent.has_flat_direction or not is_even) and it.packing.size <= MOST_VARIABLES
+    if in_doubt and (lower := lower_point(it, descent.negligible_decrease())):
+        return _leave_saddle(descent, lower.x) if lower.is_off_saddle else stops.ILL_CONDITIONED
     if flat is None:
-        return False
+        return None
     # Where the flat direction bends, no straight step along it is downhill for long.
     target = it.loss - flat.least_decrease
     stop, _ = _descend_from(
         descent, flat.flat_point, lambda _: stops.CALLBACK if it.loss < target else None
     )
-    return stop is stops.CALLBACK
+    return stops.ILL_CONDITIONED if stop is stops.CALLBACK else None
+
+
+def _leave_saddle(descent: Descent, point: Array) -> Stop:
+    if descent.iterations >= descent.limits.max_iter:
+        return stops.OUT_OF_ITERATIONS
+    if descent.iterate.is_out_of_evaluations:
+        return stops.OUT_OF_EVALUATIONS
+    descent.iterate.x = point
+    return stops.RUNNING
 
 
 def _descend_from(descent: Descent, start: Array, observe: Observer) -> tuple[Stop, float]:
@@ -109,12 +135,15 @@ def _descend_from(descent: Descent, start: Array, observe: Observer) -> tuple[St
         it.x, it.gradient, it.raw_gradient, it.loss = saved
 
 
-def _conjugate_gradients(it: Iterate, diagonal: Array, least_decrease: float) -> _Findings:
+def _conjugate_gradients(
+    it: Iterate, diagonal: Array, least_decrease: float, curvatures: list[float]
+) -> _Findings:
     """Look for a lower point along the first few conjugate directions at x.
 
     This is the inner loop of a truncated Newton method (Nocedal and Wright, algorithm 7.1), with
     `diagonal` as the preconditioner. The gradient's change over a trial step stands in for the
-    product of the Hessian and the direction.
+    product of the Hessian and the direction. `curvatures` gains values that lie between the least
+    and the greatest eigenvalue of the unscaled Hessian.
     """
     dot, preconditioner = it.vectors.dot, weighted(diagonal, it.free)
     residual, flat_point, largest_curvature = it.gradient, None, 0.0
@@ -137,6 +166,9 @@ def _conjugate_gradients(it: Iterate, diagonal: Array, least_decrease: float) ->
         with np.errstate(all="ignore"):
             change = it.trial_gradient - it.gradient
             slope_change = dot(direction, change)
+            width = it.norm(direction, 2)
+            steepness = it.norm(weighted(change, it.free), 2)
+            curvatures += [size / width / length for size in (slope_change / width, steepness)]
             if not 0 < slope_change < math.inf:
                 break
             curvature = slope_change / length

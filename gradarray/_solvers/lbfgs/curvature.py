@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from ..._arrays import Array
-from ..._ext.spans import MOST_VARIABLES, missing_axes
+from ..._ext.spans import MOST_VARIABLES, missing_directions
 from .iterate import Iterate
 
 # Beyond this many evaluations, the restarts and searches are about as cheap.
@@ -21,37 +21,38 @@ _LOCAL_SHARE = 0.03
 
 
 @np.errstate(all="ignore")
-def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) -> bool:
-    """Whether the gradient changes in every free direction, by far more than its rounding.
+def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) -> bool | None:
+    """Whether the loss bends up in every free direction, beyond rounding, or None if untried.
 
     Each direction that the history lacks costs one evaluation, which uses up `it.direction`.
     """
     history, packing, library = it.history, it.packing, it.packing.library
     if packing.size > MOST_VARIABLES:
-        return False
+        return None
 
     def on_host(*vectors: Array) -> np.ndarray:
         return library.to_host(library.xp.concat(vectors)).astype(np.float64, copy=False)
 
     free = np.arange(packing.size) if it.free is None else np.flatnonzero(on_host(it.free))
     if not free.size:
-        return False
+        return None
     # In these units the history's first estimate of the Hessian is the identity.
     diagonal = np.ones(free.size) if history.diagonal is None else on_host(history.diagonal)[free]
     units = np.sqrt(history.gamma * diagonal)
     factors = np.array([1 / units, units])[:, None]
     steps, changes = list(history.steps), list(history.changes)
 
-    def missing(probes: int) -> list[int]:
+    def missing(probes: int) -> dict[int, list[float]]:
         pairs = on_host(*steps, *changes).reshape(2, -1, packing.size).take(free, 2) * factors
         far, tolerance = _LOCAL_SHARE * loss_scale, math.sqrt(it.eps)
-        return missing_axes(pairs.reshape(-1, free.size), rounding_error, far, probes, tolerance)
+        table = pairs.reshape(-1, free.size)
+        return missing_directions(table, rounding_error, far, probes, tolerance)
 
-    def probe(axis: int) -> bool:
-        """Add the pair of a step along an axis, long enough to show in both the loss and x."""
-        step, variable = np.zeros(packing.size, packing.dtype), free[axis]
-        length = math.sqrt(rounding_error / math.sqrt(it.eps)) * units[axis]
-        step[variable] = max(length, it.eps ** (1 / 3) * abs(float(it.x[int(variable)])))
+    def probe(axis: int, direction: list[float]) -> bool:
+        """Add the pair of a step that is long enough to show in both the loss and x."""
+        step, size = np.zeros(packing.size, packing.dtype), abs(float(it.x[int(free[axis])]))
+        length = math.sqrt(rounding_error / math.sqrt(it.eps))
+        step[free] = max(length, it.eps ** (1 / 3) * size / units[axis]) * units * direction
         it.direction = library.from_host(step, packing.dtype, packing.device)
         if not math.isfinite(sum(it.evaluate_trial(1.0))):
             return False
@@ -60,9 +61,18 @@ def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) 
         return True
 
     probed: list[int] = []
-    while axes := missing(len(probed)):
-        probed += axes
+    while directions := missing(len(probed)):
+        probed += directions
         # An axis that is still missing after its own probe lies along a flat direction.
-        if len(probed) > min(len(set(probed)), _MOST_PROBES) or not all(map(probe, axes)):
+        if len(probed) > len(set(probed)):
             return False
+        if len(probed) > _MOST_PROBES:
+            return None
+        if not all(map(probe, directions, directions.values())):
+            return False
+        # At a saddle each probe may bend up, though a combination of them does not.
+        if (count := len(directions)) > 1:
+            s, y = on_host(*steps[-count:], *changes[-count:]).reshape(2, count, -1)
+            if not np.linalg.eigvalsh(s @ y.T + y @ s.T)[0] > 0:
+                return False
     return True

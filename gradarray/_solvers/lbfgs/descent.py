@@ -70,11 +70,11 @@ class Descent:
         self.sensitivity = self._longest_step = self._total_decrease = 0.0
         # The loss at the start, and when it last fell by more than rounding.
         self.first_loss = self._loss_at_gain = math.nan
-        # The short way is tried once. `gtol` may ask for more than the loss can show.
-        self._may_confirm = limits.gtol is None
 
     def run(self) -> Stop:
         it = self.iterate
+        # The short way is tried once. `gtol` may ask for more than the loss can show.
+        self._may_confirm, self.has_flat_direction = self.limits.gtol is None, False
         if it.box is not None:
             it.x = it.vectors.clip(it.x, it.box)
         gradient_norm = it.evaluate_start()
@@ -137,8 +137,10 @@ class Descent:
             # The quadratic model predicts a decrease of -slope / 2.
             if -slope <= 2 * rounding_error and self._is_time_to_confirm(slope, direction_norm):
                 self._may_confirm = False
-                if is_curved_everywhere(it, min(loss_size, self._total_decrease), rounding_error):
+                loss_scale = min(loss_size, self._total_decrease)
+                if is_curved := is_curved_everywhere(it, loss_scale, rounding_error):
                     return stops.CONFIRMED
+                self.has_flat_direction = is_curved is not None
                 continue
             if self.iterations >= max_iter:
                 return stops.OUT_OF_ITERATIONS
