@@ -131,6 +131,10 @@ BLURRED = _stalled(
     "the effects of some variables differ by less than the dtype can follow, so the cost may not "
     "be least; subtract a typical value from inputs that are far from 0, or use a wider dtype",
 )
+ONE_RESIDUAL = (
+    "but fun returned one number, which cannot determine several variables: "
+    "return the residuals without squaring or summing them, or use minimize"
+)
 NO_DESCENT = _stalled(
     "the cost does not fall though the Jacobian says that it should; x may be drifting without "
     "limit, the Jacobian may be wrong, or the dtype too narrow for this problem",

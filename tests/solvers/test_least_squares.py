@@ -294,6 +294,15 @@ def test_a_redundant_variable_beside_an_uncentred_input_is_a_success(dtype, spre
     assert fit.x[-1] == pytest.approx(slope, rel=1e-3)
 
 
+def test_residuals_that_are_already_summed_get_a_hint():
+    def residuals(p):
+        return p[0] + p[1] * T - Y
+
+    assert "summing" in ga.least_squares(lambda p: np.sum(residuals(p)), [1, 1]).message
+    assert "summing" not in ga.least_squares(residuals, [1, 1]).message
+    assert "summing" not in ga.least_squares(lambda x: x**2 - 2, 1.0).message
+
+
 @pytest.mark.parametrize("extra", [0, 12])
 def test_a_peak_that_never_meets_the_data_is_no_success(extra):
     def residuals(p):

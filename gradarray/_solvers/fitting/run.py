@@ -87,6 +87,8 @@ class Run:
         if is_singular and successes(stop.reason):
             (is_blurred,) = self._are_blurred(array[:, None], np.zeros(1, int), values)
             stop = stops.BLURRED if is_blurred else stop
+        if self.size > 1 and getattr(values, "shape", None) == () and count_of(values) == 1:
+            stop = stop._replace(message=f"{stop.message}; {stops.ONE_RESIDUAL}")
         return self._fit(array, values, norm, nit, nfev, stop)
 
     def _fit(self, array: Array, values: Tree, norm: float, nit: Any, nfev: Any, stop: Stop) -> Fit:
