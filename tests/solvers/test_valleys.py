@@ -19,7 +19,8 @@ def poisson(design, counts):
 
 
 @pytest.mark.parametrize(("dtype", "first", "span"), [("f8", 1.7e9, 86400), ("f4", 2000, 20)])
-def test_a_regression_on_uncentred_inputs_is_solved_or_no_success(dtype, first, span):
+@pytest.mark.parametrize("tol", [None, 1e-6])
+def test_a_regression_on_uncentred_inputs_is_solved_or_no_success(dtype, first, span, tol):
     for seed in range(12):
         rng = np.random.default_rng(seed)
         inputs = rng.random((200, 4))
@@ -28,7 +29,7 @@ def test_a_regression_on_uncentred_inputs_is_solved_or_no_success(dtype, first, 
         raw, plain = (np.c_[np.ones(200), columns] for columns in (raw, inputs))
         least = scipy.optimize.minimize(poisson(plain, counts), np.zeros(5), jac=True).fun
         fun = poisson(raw.astype(dtype), counts.astype(dtype))
-        result = ga.minimize(fun, np.zeros(5, dtype), jac=True)
+        result = ga.minimize(fun, np.zeros(5, dtype), jac=True, tol=tol)
         assert not result.success or result.fun < least + 0.2
 
 
@@ -50,6 +51,21 @@ def test_a_polynomial_in_an_uncentred_input_is_solved_or_no_success(
 
     result = ga.minimize(fun, lib.array(np.zeros(degree + 1), dtype), jac=True)
     assert "centre" in result.message or result.fun < 1.05 * least
+
+
+def test_tol_does_not_end_a_run_that_has_moved_only_the_steepest_variable(lib):
+    rng = np.random.default_rng(0)
+    design = np.c_[np.ones(200), rng.random(200), rng.lognormal(10.5, 0.5, 200)]
+    y = design @ [1, 2, 1e-5] + rng.normal(size=200)
+    least = np.linalg.lstsq(design, y)[1][0]
+    design, y = lib.array(design, "float64"), lib.array(y, "float64")
+
+    def fun(p):
+        errors = design @ p - y
+        return errors @ errors, 2 * errors @ design
+
+    result = ga.minimize(fun, lib.array([0.0] * 3, "float64"), jac=True, tol=1e-4)
+    assert not result.success or result.fun == pytest.approx(least, rel=1e-3)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "f4"])
@@ -111,6 +127,20 @@ def test_a_symmetric_start_does_not_end_on_a_saddle(fun, symmetric, uneven):
     assert result.fun == pytest.approx(scipy.optimize.minimize(fun, uneven).fun, rel=1e-7)
     assert [r.nit for r in seen] == list(range(1, result.nit + 1))
     assert np.all(np.diff([r.fun for r in seen]) <= 0)
+
+
+def test_a_saddle_is_left_on_each_backend(lib):
+    sample, xp = lib.array(SAMPLE), lib.xp
+
+    def fun(means):
+        offsets = sample[:, None] - means
+        densities = xp.exp(-(offsets**2) / 2)
+        total = xp.sum(densities, axis=1, keepdims=True)
+        return -xp.sum(xp.log(total)), -xp.sum(offsets * densities / total, axis=0)
+
+    result = ga.minimize(fun, lib.array([0.0] * 3), jac=True, lower=-3)
+    assert result.success
+    assert result.fun == pytest.approx(scipy.optimize.minimize(three_means, [-1, 1, 4]).fun, 1e-5)
 
 
 def test_limits_hold_on_the_way_off_a_saddle():

@@ -15,6 +15,7 @@ from ..._backends.portable.lbfgs import weighted
 from .. import result as stops
 from ..result import Stop
 from ..second_order import MOST_VARIABLES
+from .curvature import curvatures_of
 from .descent import Descent, Observer
 from .iterate import Iterate
 from .scaling import curvature_diagonal, relative_diagonal
@@ -142,8 +143,7 @@ def _conjugate_gradients(
 
     This is the inner loop of a truncated Newton method (Nocedal and Wright, algorithm 7.1), with
     `diagonal` as the preconditioner. The gradient's change over a trial step stands in for the
-    product of the Hessian and the direction. `curvatures` gains values that lie between the least
-    and the greatest eigenvalue of the unscaled Hessian.
+    product of the Hessian and the direction. With few variables, each adds to `curvatures`.
     """
     dot, preconditioner = it.vectors.dot, weighted(diagonal, it.free)
     residual, flat_point, largest_curvature = it.gradient, None, 0.0
@@ -166,9 +166,9 @@ def _conjugate_gradients(
         with np.errstate(all="ignore"):
             change = it.trial_gradient - it.gradient
             slope_change = dot(direction, change)
-            width = it.norm(direction, 2)
-            steepness = it.norm(weighted(change, it.free), 2)
-            curvatures += [size / width / length for size in (slope_change / width, steepness)]
+            if it.packing.size <= MOST_VARIABLES:
+                step = it.vectors.move(it.x, direction, length, it.box) - it.x
+                curvatures += curvatures_of(it, step, change)
             if not 0 < slope_change < math.inf:
                 break
             curvature = slope_change / length

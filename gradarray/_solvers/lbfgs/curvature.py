@@ -1,4 +1,4 @@
-"""The short way to confirm a minimum of a few variables.
+"""What the history shows of the curvature of a few variables: a short way to confirm a minimum.
 
 When L-BFGS predicts no more decrease, it may be wrong about a direction that it has not tried. If
 its pairs from near x span every direction, and none is flat, there is no such direction. The
@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from ..._arrays import Array
+from ..._backends.portable.lbfgs import weighted
 from ..._ext.spans import MOST_VARIABLES, missing_directions
 from .iterate import Iterate
 
@@ -18,6 +19,34 @@ _MOST_PROBES = 16
 # A pair with |s| |y| above this share of the loss may have crossed to a plateau, so neither it nor
 # any before it speaks for the curvature at x.
 _LOCAL_SHARE = 0.03
+# Beyond this condition number, slow progress says nothing of how much is left to gain.
+_LOPSIDED = 1e5
+
+
+@np.errstate(all="ignore")
+def curvatures_of(it: Iterate, step: Array, change: Array) -> list[float]:
+    """Two values that lie between the least and the greatest eigenvalue of the Hessian."""
+    change, length = weighted(change, it.free), it.norm(step, 2)
+    if not length:
+        return []
+    return [it.vectors.dot(step / length, change) / length, it.norm(change, 2) / length]
+
+
+@np.errstate(all="ignore")
+def is_lopsided(it: Iterate) -> bool:
+    """Whether the history of a few variables shows curvatures of very different sizes."""
+    history = it.history
+    if it.packing.size > MOST_VARIABLES or not history.steps:
+        return False
+    pairs = zip(history.steps, history.changes, strict=True)
+    along_steps = np.abs([value for pair in pairs for value in curvatures_of(it, *pair)])
+    # No step may yet have followed a flat variable, but its slope changes as its curvature's root.
+    changes = weighted(history.pair_sizes(it.vectors)[1], it.free)
+    along_axes = it.packing.library.to_host(changes).astype(np.float64) ** 2
+    return any(
+        values.max(initial=0) > _LOPSIDED * values[values > 0].min(initial=math.inf)
+        for values in (along_steps, along_axes)
+    )
 
 
 @np.errstate(all="ignore")

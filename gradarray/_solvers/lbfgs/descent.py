@@ -18,7 +18,7 @@ from .. import result as stops
 from ..packing import count
 from ..result import Stop
 from .asymptotes import Trajectory
-from .curvature import is_curved_everywhere
+from .curvature import is_curved_everywhere, is_lopsided
 from .iterate import Iterate
 from .scaling import refit_diagonal, relative_diagonal
 
@@ -70,6 +70,7 @@ class Descent:
         self.sensitivity = self._longest_step = self._total_decrease = 0.0
         # The loss at the start, and when it last fell by more than rounding.
         self.first_loss = self._loss_at_gain = math.nan
+        self._trusts_tol = True
 
     def run(self) -> Stop:
         it = self.iterate
@@ -164,10 +165,12 @@ class Descent:
             if stop := self._stop_at_iterate():
                 return stop
 
-            if tol:
+            if tol and self._trusts_tol:
                 slow = slow + 1 if old_loss - it.loss < tol * loss_size else 0
                 if slow >= _PATIENCE and self._diagnose(found, slope) is stops.AT_PRECISION:
-                    return stops.WITHIN_TOL
+                    if not is_lopsided(it):
+                        return stops.WITHIN_TOL
+                    self._trusts_tol = False
             if step_norm > self._longest_step:
                 self._longest_step = step_norm
             if abs(it.loss) <= vanishing_loss and self._is_vanishing(x_norm):
