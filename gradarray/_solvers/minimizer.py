@@ -52,8 +52,8 @@ def minimize(
         lower: Instead of `bounds`: a number, an array, or a tree of those that may leave out
             unbounded leaves. `fun` is never called outside the bounds; equal ones fix a variable.
         upper: Like `lower`.
-        tol: Stop once the loss's relative decrease stays below this. By default the run goes on
-            until the dtype's precision allows no more progress.
+        tol: Stop once the loss's relative decrease stays below this, unless the steps show a
+            narrow valley. By default the run goes on until the dtype allows no more progress.
         max_iter: The most iterations.
         max_eval: The most calls of `fun`.
         history_size: The most curvature pairs kept, at two vectors each.
