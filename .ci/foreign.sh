@@ -10,6 +10,7 @@ WORK=$(cd "$WORK" && pwd)
 (cd "$root" && git ls-files -z --cached --others --exclude-standard |
   xargs -0 cp --parents --preserve=timestamps -t "$WORK/source")
 cd "$WORK/source"
+rm -rf dist
 
 [ -d "$WORK/tools" ] || "${PYTHON:-python3}" -m venv "$WORK/tools"
 python=$WORK/tools/bin/python
