@@ -272,10 +272,11 @@ def test_inputs_too_far_from_zero_are_no_success(lib, dtype, first, span, degree
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_an_intercept_beside_every_dummy_is_a_success(dtype):
+@pytest.mark.parametrize("rows", [500, 200_000])
+def test_an_intercept_beside_every_dummy_is_a_success(dtype, rows):
     rng = np.random.default_rng(0)
-    x = np.c_[np.ones(5000), np.eye(4)[np.arange(5000) % 4], rng.random(5000)].astype(dtype)
-    y = rng.random(5000).astype(dtype)
+    x = np.c_[np.ones(rows), np.eye(4)[np.arange(rows) % 4], rng.random(rows)].astype(dtype)
+    y = rng.random(rows).astype(dtype)
     fit = ga.least_squares(lambda p: x @ p - y, np.zeros(6, dtype))
     assert fit.success
     assert_close(x @ fit.x, x @ np.linalg.lstsq(x, y, 1e-5)[0], 1e-4)

@@ -106,15 +106,18 @@ def are_blurred(state: State, columns_of: Callable[[], np.ndarray], eps: float) 
     columns = np.pad(
         np.where(np.isfinite(columns), columns, 0), [(0, 0), (0, len(columns)), (0, 0)]
     )
-    triangle = np.linalg.qr(columns.T, mode="r")
-    _, values, vectors = np.linalg.svd(triangle)
+    # The rounding of one factorisation grows with the rows. In the basis that it finds, a second
+    # has small errors in the small directions.
+    basis = np.linalg.svd(np.linalg.qr(columns.T, mode="r")).Vh
+    root = np.linalg.qr(columns.T @ basis.mT, mode="r") @ basis
+    _, values, vectors = np.linalg.svd(root)
     # The decomposition has rounding errors of its own.
     rounding = 2 * eps + 16 * np.finfo(float).eps * values[:, :1]
     # A column takes part in a lost direction if its share there is more than rounding could add.
     is_null = values <= np.maximum(rounding, rank_tolerance(eps))
     shares = np.linalg.norm(vectors * is_null[:, :, None], axis=1)
     errors = np.linalg.norm(vectors * np.where(is_null, 0, rounding / values)[:, :, None], axis=1)
-    values = np.linalg.svd(triangle * (shares > errors)[:, None, :], compute_uv=False)
+    values = np.linalg.svd(root * (shares > errors)[:, None, :], compute_uv=False)
     return is_lost & np.any((values > rounding) & (values < 4 * np.sqrt(rounding)), axis=1)
 
 
