@@ -42,7 +42,7 @@ def is_lopsided(it: Iterate) -> bool:
     along_steps = np.abs([value for pair in pairs for value in curvatures_of(it, *pair)])
     # No step may yet have followed a flat variable, but its slope changes as its curvature's root.
     changes = weighted(history.pair_sizes(it.vectors)[1], it.free)
-    along_axes = it.packing.library.to_host(changes).astype(np.float64) ** 2
+    along_axes = it.on_host(changes) ** 2
     return any(
         values.max(initial=0) > _LOPSIDED * values[values > 0].min(initial=math.inf)
         for values in (along_steps, along_axes)
@@ -59,20 +59,19 @@ def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) 
     if packing.size > MOST_VARIABLES:
         return None
 
-    def on_host(*vectors: Array) -> np.ndarray:
-        return library.to_host(library.xp.concat(vectors)).astype(np.float64, copy=False)
-
-    free = np.arange(packing.size) if it.free is None else np.flatnonzero(on_host(it.free))
+    free = np.arange(packing.size) if it.free is None else np.flatnonzero(it.on_host(it.free))
     if not free.size:
         return None
     # In these units the history's first estimate of the Hessian is the identity.
-    diagonal = np.ones(free.size) if history.diagonal is None else on_host(history.diagonal)[free]
+    diagonal = (
+        np.ones(free.size) if history.diagonal is None else it.on_host(history.diagonal)[free]
+    )
     units = np.sqrt(history.gamma * diagonal)
     factors = np.array([1 / units, units])[:, None]
     steps, changes = list(history.steps), list(history.changes)
 
     def missing(probes: int) -> dict[int, list[float]]:
-        pairs = on_host(*steps, *changes).reshape(2, -1, packing.size).take(free, 2) * factors
+        pairs = it.on_host(*steps, *changes).reshape(2, -1, packing.size).take(free, 2) * factors
         far, tolerance = _LOCAL_SHARE * loss_scale, math.sqrt(it.eps)
         table = pairs.reshape(-1, free.size)
         return missing_directions(table, rounding_error, far, probes, tolerance)
@@ -101,7 +100,7 @@ def is_curved_everywhere(it: Iterate, loss_scale: float, rounding_error: float) 
             return False
         # At a saddle each probe may bend up, though a combination of them does not.
         if (count := len(directions)) > 1:
-            s, y = on_host(*steps[-count:], *changes[-count:]).reshape(2, count, -1)
+            s, y = it.on_host(*steps[-count:], *changes[-count:]).reshape(2, count, -1)
             if not np.linalg.eigvalsh(s @ y.T + y @ s.T)[0] > 0:
                 return False
     return True

@@ -64,6 +64,11 @@ class Iterate:
         """By default the largest magnitude, which is what "norm" means throughout this package."""
         return float(self._backend.norm([vector], order))
 
+    def on_host(self, *vectors: Array) -> np.ndarray:
+        """The vectors end to end, in a new float64 array."""
+        library = self.packing.library
+        return library.to_host(library.xp.concat(vectors)).astype(np.float64, copy=False)
+
     def evaluate_start(self) -> float:
         """Evaluate at `x`. Returns the gradient's norm, or NaN if the loss is not finite."""
         self.loss = self._call(self.packing.library.copy(self.x))

@@ -50,7 +50,7 @@ def lower_point(it: Iterate, least_decrease: float) -> LowerPoint | None:
 class _Search:
     def __init__(self, it: Iterate, least_decrease: float) -> None:
         self.it, self.least_decrease, self.target = it, least_decrease, _TARGET * least_decrease
-        self.x, self.gradient = self._on_host(it.x), self._on_host(it.gradient)
+        self.x, self.gradient = it.on_host(it.x), it.on_host(it.gradient)
         # The conjugate pairs so far, scaled to s.y = 1, and the roots of the Hessian's diagonal.
         self.steps, self.changes = np.zeros((2, self.x.size, self.x.size))
         self.roots = np.zeros(self.x.size)
@@ -58,7 +58,7 @@ class _Search:
     def run(self) -> None:
         it, size = self.it, self.x.size
         steps, changes = np.zeros((2, size, size))
-        for axis in range(size) if it.free is None else np.flatnonzero(self._on_host(it.free)):
+        for axis in range(size) if it.free is None else np.flatnonzero(it.on_host(it.free)):
             length = it.eps**0.25 * (abs(self.x[axis]) or it.norm(it.x) or 1.0)
             pair = self._probe(length * (np.arange(size) == axis))
             steps[axis], changes[axis] = self._settled(pair, is_axis=True)
@@ -118,11 +118,8 @@ class _Search:
         if not math.isfinite(loss + slope):
             return step, step * math.nan
         point = it.vectors.move(it.x, it.direction, 1.0, it.box)
-        step = self._on_host(point) - self.x
-        change = self._on_host(it.trial_gradient) - self.gradient
+        step = it.on_host(point) - self.x
+        change = it.on_host(it.trial_gradient) - self.gradient
         if min(it.loss - loss, -step @ (self.gradient + change / 2)) > self.least_decrease:
             raise _Found(point, step @ change < 2 * step @ self.gradient)
         return step, change
-
-    def _on_host(self, vector: Array) -> np.ndarray:
-        return self.it.packing.library.to_host(vector).astype(np.float64)
