@@ -69,7 +69,7 @@ class Run:
         array, last, values = starting_at(self.problems.starts, self.models), -1.0, None
         while True:
             array, found = step(array, *arguments)
-            status, nit, nfev, norm = to_host(array[: _NORM + 1]).tolist()
+            status, nit, nfev, norm, *_, rank = to_host(array[: _RANK + 1]).tolist()
             if nit > last or values is None:
                 last, values = nit, found
                 try:
@@ -83,8 +83,7 @@ class Run:
         if status == Status.STUCK:
             (stop,), (more,) = self._verdicts(array[:, None], np.zeros(1, int), values)
             nfev += more
-        is_singular = self.models and to_host(array[_RANK : _RANK + 1])[0] < self.size
-        if is_singular and successes(stop.reason):
+        if self.models and rank < self.size and successes(stop.reason):
             (is_blurred,) = self._are_blurred(array[:, None], np.zeros(1, int), values)
             stop = stops.BLURRED if is_blurred else stop
         if self.size > 1 and getattr(values, "shape", None) == () and count_of(values) == 1:
