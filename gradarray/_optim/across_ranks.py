@@ -128,6 +128,9 @@ def plan_across_ranks(
     def split(name: str) -> tuple[Any, ...]:
         return (shards[name].engine, shards[name].is_first_copy) if name in shards else ()
 
+    def copies() -> list[str]:
+        return sorted(entries.keys() - shards.keys())
+
     def planned(unread: set[str]) -> list[Part]:
         # A table's step is counted on every rank if any has rows, to keep their counts equal.
         given = {
@@ -143,8 +146,8 @@ def plan_across_ranks(
         entries.update(unaliased(_localised(shards, leaves_of(grads)), params.values()))
         scale = -1 if grad_scale is None else checked_grad_scale(grad_scale)
         limit = -1 if max_norm is None else checked_max_norm(max_norm) or 0
-        parts, copies = planned(set()), sorted(entries.keys() - shards.keys())
-        digest = _digest([params[name] for name in copies]) if compares_copies else -1
+        parts = planned(set())
+        digest = _digest([params[name] for name in copies()]) if compares_copies else -1
         return parts, [scale, limit, digest, *(_state(entries.get(name)) for name in shards)]
 
     engines = list(dict.fromkeys(shard.engine for shard in shards.values()))
@@ -154,7 +157,7 @@ def plan_across_ranks(
     if 0 <= least[2] < greatest[2]:
         raise ParameterMismatchError(
             "parameters that are not sharded must start equal on every rank, but the ranks differ "
-            f"in {listing(sorted(entries.keys() - shards.keys()))}, or some of them; draw those "
+            f"in {listing(copies())}, or some of them; draw those "
             "from one seed, or give a rank's own parameters to another optimizer"
         )
     unread = set()
