@@ -5,7 +5,6 @@ import json
 import math
 import os
 import shutil
-import subprocess
 import sys
 import threading
 import tracemalloc
@@ -17,6 +16,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 from libraries import assert_equal
+from processes import python
 from snapshots import assert_same, snapshot
 
 import gradarray as ga
@@ -285,8 +285,7 @@ def test_a_program_can_save_as_it_ends():
 import atexit, numpy as np, gradarray as ga
 atexit.register(lambda: ga.save("next", params=np.arange(9.0), base="base"))
 """
-    root = Path(ga.__file__).parents[1]
-    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": str(root)})
+    python(code, PYTHONPATH=str(Path(ga.__file__).parents[1]))
     assert_holds("next", np.arange(9.0))
 
 
